@@ -1,0 +1,110 @@
+// The functions behind a target's Kernels.
+#pragma once
+
+#include "kernels/formulas.hpp"
+#include "kernels/reduce.hpp"
+#include "kernels/table.hpp"
+
+namespace schuss::detail {
+namespace {
+
+/// Where the whole vectors of [begin, end) stop.
+template <class T>
+std::size_t body_end(std::size_t begin, std::size_t end) {
+  return end - (end - begin) % Vector<T>::width;
+}
+
+inline const OpenKernels<float>& open_floats(const FormulaKernels& kernels,
+                                             const Operands& operands) {
+  return operands.state_format == Format::q8 ? kernels.q8 : kernels.floats;
+}
+
+inline std::size_t update_range(const Operands& operands, const Recipe& recipe, std::size_t begin,
+                                std::size_t end, const Operands& next) {
+  const FormulaKernels& kernels = formula_kernels(recipe);
+  BodyAndTail<SweepFunction> sweep = kernels.doubles.update;
+  std::size_t middle = body_end<double>(begin, end);
+  if (operands.param_format != Format::f64) {
+    sweep = open_floats(kernels, operands).update;
+    if (const SweepFunction fixed = find_fixed(kernels, operands, recipe)) sweep.body = fixed;
+    middle = body_end<float>(begin, end);
+    // One loop must see the whole of a block.
+    if (operands.state_format == Format::q8 && middle != end) middle -= middle % Q8Block::size;
+  }
+  return (begin == middle ? 0 : sweep.body(operands, recipe, begin, middle, next)) +
+         (middle == end ? 0 : sweep.tail(operands, recipe, middle, end, next));
+}
+
+template <class T>
+SumsOfSquares measure_as(const OpenKernels<T>& kernels, const Operands& operands,
+                         const Recipe& recipe, std::size_t begin, std::size_t end) {
+  constexpr std::size_t tile = 512;
+  alignas(64) T directions[tile];
+  alignas(64) T params[tile];
+  SumsOfSquares sums;
+  for (std::size_t at = begin; at < end; at += tile) {
+    const std::size_t stop = smaller(at + tile, end);
+    const std::size_t middle = body_end<T>(at, stop);
+    kernels.trace.body(operands, recipe, at, middle, directions, params);
+    if (middle != stop)
+      kernels.trace.tail(operands, recipe, middle, stop, directions + (middle - at),
+                         params + (middle - at));
+    sums.direction += sum_of_squares(directions, stop - at);
+    sums.params += sum_of_squares(params, stop - at);
+  }
+  return sums;
+}
+
+inline SumsOfSquares measure_range(const Operands& operands, const Recipe& recipe,
+                                   std::size_t begin, std::size_t end) {
+  const FormulaKernels& kernels = formula_kernels(recipe);
+  return operands.param_format == Format::f64
+             ? measure_as(kernels.doubles, operands, recipe, begin, end)
+             : measure_as(open_floats(kernels, operands), operands, recipe, begin, end);
+}
+
+inline double sum_range_of_squares(const void* data, Format format, std::size_t begin,
+                                   std::size_t end) {
+  if (format == Format::f32) return sum_of_squares(element<float>(data, begin), end - begin);
+  if (format == Format::bf16) return sum_of_squares(element<bf16>(data, begin), end - begin);
+  if (format == Format::fp16) return sum_of_squares(element<fp16>(data, begin), end - begin);
+  return sum_of_squares(element<double>(data, begin), end - begin);
+}
+
+[[gnu::flatten]] inline void refresh_copy(const Operands& operands) {
+  for_lanes<float>(operands.size, [&]<class V>(V, std::size_t i) {
+    store_copy(operands, i, V::load(element<float>(operands.params, i)));
+  });
+}
+
+[[gnu::flatten]] inline void decode_params(const Operands& operands, float* values) {
+  for_lanes<float>(operands.size, [&]<class V>(V, std::size_t i) {
+    load_params<OpenLayout<false>, V>(operands, i).store(values + i);
+  });
+}
+
+[[gnu::flatten]] inline void decode_state(const Operands& operands, std::size_t k,
+                                          const StateArray& array, float* values) {
+  for_lanes<float>(operands.size, [&]<class V>(V, std::size_t i) {
+    const Format format = array.format(operands.state_format);
+    if (format != Format::q8) return load_state<V>(operands.state[k], format, i).store(values + i);
+    Q8Stream<V> stream;
+    stream.seek(element<Q8Block>(operands.state[k], i / Q8Block::size));
+    const std::size_t lane = i % Q8Block::size;
+    if (array.storage == Storage::signed_average) {
+      stream.template load<SignedCode>(lane).store(values + i);
+    } else if (array.storage == Storage::mean_square) {
+      stream.template load<CodeFor<Storage::mean_square>>(lane).store(values + i);
+    } else {
+      stream.template load<CodeFor<Storage::magnitude>>(lane).store(values + i);
+    }
+  });
+}
+
+constexpr Kernels make_kernels(const char* name) {
+  return {name,         update_range,  measure_range, sum_range_of_squares,
+          refresh_copy, decode_params, decode_state,  add};
+}
+
+}  // namespace
+}  // namespace schuss::detail

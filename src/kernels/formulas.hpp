@@ -1,0 +1,115 @@
+// The loop, instantiated for every formula of every alternative of Rule.
+#pragma once
+
+#include <tuple>
+#include <utility>
+#include <variant>
+
+#include "kernels/sweep.hpp"
+#include "rules/all.hpp"
+
+namespace schuss::detail {
+namespace {
+
+using SweepFunction = std::size_t (*)(const Operands&, const Recipe&, std::size_t, std::size_t,
+                                      const Operands&);
+
+/// The same loop for whole vectors and for the elements left over.
+template <class Function>
+struct BodyAndTail {
+  Function body = nullptr;
+  Function tail = nullptr;
+};
+
+template <class T>
+struct OpenKernels {
+  BodyAndTail<SweepFunction> update;
+  /// Null unless the rule has a norm.
+  BodyAndTail<void (*)(const Operands&, const Recipe&, std::size_t, std::size_t, T*, T*)> trace;
+};
+
+constexpr std::size_t fixed_state_count = 3;
+constexpr std::size_t fixed_params_count = 5;
+
+struct FormulaKernels {
+  OpenKernels<float> floats;
+  OpenKernels<float> q8;
+  OpenKernels<double> doubles;
+  /// Indexed by state format and by kind of parameters. Null where the open kernel has to do.
+  std::array<std::array<SweepFunction, fixed_params_count>, fixed_state_count> fixed;
+};
+
+/// Whether asking for `format` gives any of the formula's arrays that format.
+template <class Formula>
+constexpr bool uses(Format format) {
+  for (std::size_t k = 0; k < array_count(Formula::state); ++k) {
+    if (Formula::state[k].format(format) == format) return true;
+  }
+  return format == Format::f32;
+}
+
+template <class Formula, class T, bool Q8 = false>
+constexpr OpenKernels<T> open_kernels() {
+  using Body = Sweep<Formula, OpenLayout<Q8>, Vector<T>>;
+  using Tail = Sweep<Formula, OpenLayout<Q8>, Scalar<T>>;
+  OpenKernels<T> kernels{{Body::update, Tail::update}, {}};
+  if constexpr (requires(typename Formula::template Coefficients<Scalar<T>> c, Scalar<T> v,
+                         State<Scalar<T>> s) { Formula::direction(c, v, v, s); }) {
+    kernels.trace = {Body::trace, Tail::trace};
+  }
+  return kernels;
+}
+
+template <class Formula, Format State>
+constexpr std::array<SweepFunction, fixed_params_count> fixed_kernels() {
+  using V = Vector<float>;
+  if constexpr (uses<Formula>(State) && V::width > 1) {
+    return {Sweep<Formula, FixedLayout<Format::f32, false, State>, V>::update,
+            Sweep<Formula, FixedLayout<Format::bf16, false, State>, V>::update,
+            Sweep<Formula, FixedLayout<Format::bf16, true, State>, V>::update,
+            Sweep<Formula, FixedLayout<Format::fp16, false, State>, V>::update,
+            Sweep<Formula, FixedLayout<Format::fp16, true, State>, V>::update};
+  }
+  return {};
+}
+
+/// The kernel with this tensor's formats compiled in, or null if there is none.
+inline SweepFunction find_fixed(const FormulaKernels& kernels, const Operands& operands,
+                                const Recipe& recipe) {
+  if (operands.grad_format != operands.param_format || operands.copy != nullptr ||
+      operands.bounded || operands.average != nullptr || recipe.max_value != 0) {
+    return nullptr;
+  }
+  const auto& row = kernels.fixed[operands.state_format == Format::f32
+                                      ? 0
+                                      : (operands.state_format == Format::bf16 ? 1 : 2)];
+  if (operands.param_format == Format::f32) return row[0];
+  return row[(operands.param_format == Format::bf16 ? 1U : 3U) +
+             (operands.master != nullptr ? 1U : 0U)];
+}
+
+template <class Formula>
+constexpr FormulaKernels kernels_of_formula{
+    open_kernels<Formula, float>(),
+    open_kernels<Formula, float, uses<Formula>(Format::q8)>(),
+    open_kernels<Formula, double>(),
+    {fixed_kernels<Formula, Format::f32>(), fixed_kernels<Formula, Format::bf16>(),
+     fixed_kernels<Formula, Format::q8>()}};
+
+template <class... Formulas>
+constexpr std::array<const FormulaKernels*, max_formulas> kernels_of_rule(std::tuple<Formulas...>) {
+  return {&kernels_of_formula<Formulas>...};
+}
+
+template <class... Options>
+constexpr auto kernels_of_rules(const std::variant<Options...>*) {
+  return std::array{kernels_of_rule(typename Definition<Options>::Formulas{})...};
+}
+
+inline const FormulaKernels& formula_kernels(const Recipe& recipe) {
+  static constexpr auto table = kernels_of_rules(static_cast<const Rule*>(nullptr));
+  return *table[recipe.rule][recipe.formula];
+}
+
+}  // namespace
+}  // namespace schuss::detail

@@ -1,0 +1,329 @@
+// The one loop. It owns the loads and stores, gradient scaling, weight decay, bounds, the moving
+// average and the non-finite guard; a formula only does its own arithmetic.
+#pragma once
+
+#include <array>
+#include <bit>
+#include <limits>
+#include <utility>
+
+#include "kernels/access.hpp"
+#include "kernels/q8_codec.hpp"
+#include "rules/definition.hpp"
+#include "rules/recipe.hpp"
+
+namespace schuss::detail {
+namespace {
+
+/// One formula at work on one tensor, V::width elements at a time.
+template <class Formula, class Layout, class V>
+class Sweep {
+  using T = typename V::Element;
+  using Coefficients = typename Formula::template Coefficients<V>;
+  static constexpr auto state_arrays = std::make_index_sequence<array_count(Formula::state)>{};
+  static constexpr bool looks_ahead = requires { requires Formula::looks_ahead; };
+
+ public:
+  /// Steps elements [begin, end), one or more whole V. Returns how many the guard held back.
+  /// `next` is only prefetched.
+  [[gnu::flatten, gnu::noinline]] static std::size_t update(const Operands& operands,
+                                                            const Recipe& recipe, std::size_t begin,
+                                                            std::size_t end, const Operands& next) {
+    Sweep sweep(operands, recipe);
+    sweep.seed_noise(operands, recipe.step, begin);
+    if constexpr (Layout::q8) {
+      sweep.step_blocks(operands, recipe.step, begin, end);
+    } else {
+      sweep.step_range(begin, end, next);
+    }
+    return sweep.held_back_;
+  }
+
+  /// Writes the vectors whose norms the rule needs, from index 0, and changes nothing else.
+  [[gnu::flatten, gnu::noinline]] static void trace(const Operands& operands, const Recipe& recipe,
+                                                    std::size_t begin, std::size_t end,
+                                                    T* directions, T* params) {
+    Sweep sweep(operands, recipe);
+    for (std::size_t i = begin; i != end; i += V::width) {
+      sweep.prefetch(i);
+      const V p = load_params<Layout, V>(sweep.arrays_, i);
+      sweep.for_q8([&](auto k, auto& stream, auto) {
+        stream.seek(element<Q8Block>(operands.state[k], i / Q8Block::size));
+      });
+      State<V> s = sweep.state_at(i, i % Q8Block::size);
+      const V direction =
+          Formula::direction(sweep.rule_, p, sweep.conditioned(sweep.scaled_gradient(i), p), s);
+      // An element that the guard will hold back must not spoil the norms of the others.
+      const auto usable = is_finite(direction) & is_finite(p);
+      select(usable, direction, V(0)).store(directions + (i - begin));
+      select(usable, p, V(0)).store(params + (i - begin));
+    }
+  }
+
+ private:
+  Sweep(const Operands& operands, const Recipe& recipe)
+      : arrays_(operands),
+        rule_(broadcast(recipe, std::make_index_sequence<sizeof(Coefficients) / sizeof(V)>{})),
+        grad_scale_(static_cast<T>(recipe.grad_scale)),
+        coupled_decay_(static_cast<T>(recipe.coupled_decay)),
+        shrink_(static_cast<T>(recipe.shrink)),
+        max_value_(static_cast<T>(recipe.max_value)),
+        lookahead_(static_cast<T>(recipe.lookahead)),
+        clamps_(recipe.max_value != 0),
+        zero_grad_(recipe.zero_grad),
+        first_step_(recipe.step == 1) {
+    const bool copies = Layout::has_options && operands.copy != nullptr;
+    param_limit_ = largest_in<T>(copies ? operands.copy_format : Layout::params(operands));
+    aim_prefetch(operands, prefetch_distance());
+  }
+
+  template <std::size_t... Index>
+  static Coefficients broadcast(const Recipe& recipe, std::index_sequence<Index...>) {
+    // Coefficients<V> is a nest of aggregates with only V at the bottom, so braces may be elided.
+    return {V(static_cast<T>(recipe.coefficients[Index]))...};
+  }
+
+  template <std::size_t K>
+  static constexpr Storage storage = Formula::state[K].storage;
+  template <std::size_t K>
+  static constexpr bool is_q8 = Layout::q8&& Formula::state[K].format(Format::q8) == Format::q8;
+  template <std::size_t K>
+  using CodeOf = CodeFor<storage<K>>;
+
+  /// Calls action(k, format) for each state array, with k a constant.
+  template <class Action>
+  [[gnu::always_inline]] void for_state(Action action) const {
+    [&]<std::size_t... K>(std::index_sequence<K...>) {
+      (action(std::integral_constant<std::size_t, K>{},
+              StateArray{nullptr, storage<K>}.format(Layout::state(arrays_))),
+       ...);
+    }
+    (state_arrays);
+  }
+
+  /// Calls action(k, stream, Code()) for each q8 array.
+  template <class Action>
+  [[gnu::always_inline]] void for_q8(Action action) {
+    for_state([&](auto k, Format) {
+      if constexpr (is_q8<k>) action(k, q8_[k], CodeOf<k>());
+    });
+  }
+
+  void seed_noise(const Operands& operands, std::int64_t step, std::size_t first) {
+    if constexpr (!is_double<V>) {
+      if (is_16_bit(Layout::params(arrays_)) && !Layout::has_master(arrays_)) {
+        noise_[params_stream] = {operands, params_stream, step, first};
+      }
+      for_state([&](auto k, Format format) {
+        if (format == Format::bf16) noise_[k] = {operands, k, step, first};
+      });
+    }
+  }
+
+  void step_range(std::size_t begin, std::size_t end, const Operands& next) {
+    // From `turn` on, prefetching has reached the end and goes on in the next tensor.
+    const std::size_t turn = end - smaller(prefetch_distance(), end - begin);
+    std::size_t stop = turn;
+    std::size_t i = begin;
+    do {
+      if (i == turn) {
+        aim_prefetch(next, 0 - turn);
+        stop = end;
+      }
+      do {
+        step(i, 0);
+        i += V::width;
+      } while (i != stop);
+    } while (i != end);
+  }
+
+  [[gnu::always_inline]] void step_blocks(const Operands& operands, std::int64_t step_number,
+                                          std::size_t begin, std::size_t end) {
+    typename Q8Stream<V>::Ring rings[max_state_arrays];
+    const auto blocks = [&](std::size_t k) {
+      return element<Q8Block>(operands.state[k], begin / Q8Block::size);
+    };
+    const auto noise = [&](auto k, std::size_t skipped) {
+      return Noise<V>(operands, k, step_number, begin + skipped, CodeOf<k>::shift);
+    };
+    for_q8([&](auto k, auto& stream, auto) { stream = {rings[k], noise(k, 0)}; });
+    std::size_t encoded = 0;
+    for (std::size_t number = 0, at = begin; at < end; ++number, at += Q8Block::size) {
+      const std::size_t count = smaller(Q8Block::size, end - at);
+      const bool encodes = number >= Q8Stream<V>::lag;
+      for_q8([&](auto k, auto& stream, auto) { stream.open(blocks(k) + number, number); });
+      for (std::size_t lane = 0; lane != count; lane += V::width) {
+        step(at + lane, lane);
+        if (encodes)
+          for_q8([&]<class Code>(auto, auto& stream, Code) {
+            stream.template encode_behind<Code>(lane);
+          });
+      }
+      for_q8([&]<class Code>(auto, auto& stream, Code) { stream.template close<Code>(number); });
+      encoded += encodes ? count : 0;
+    }
+    for_q8([&]<class Code>(auto k, auto&, Code) {
+      Q8Stream<V>::template drain<Code>(rings[k], noise(k, encoded), blocks(k), encoded,
+                                        end - begin);
+    });
+  }
+
+  /// `lane` is the place of element i in its q8 block.
+  [[gnu::always_inline]] void step(std::size_t i, std::size_t lane) {
+    prefetch(i);
+    const V scaled = scaled_gradient(i);
+    if (zero_grad_) zero_floats<V>(arrays_.grads, Layout::grads(arrays_), i);
+    const V old_p = load_params<Layout, V>(arrays_, i);
+    const State<V> old_s = state_at(i, lane);
+
+    V p = fma(-shrink_, old_p, old_p);
+    State<V> s = old_s;
+    Formula::apply(rule_, p, conditioned(scaled, old_p), s);
+    if (Layout::has_options && arrays_.bounded) constrain(i, p, s);
+    if constexpr (requires { Formula::finish(rule_, p, s); }) Formula::finish(rule_, p, s);
+
+    if (Layout::has_options && arrays_.average != nullptr) {
+      T* stored = element<T>(arrays_.average, i);
+      const V old = first_step_ ? true_parameter(old_p, old_s) : V::load(stored);
+      const V average =
+          fma(V(static_cast<T>(arrays_.average_gain)), true_parameter(p, s) - old, old);
+      const auto sound = storable(scaled, p, s) & is_finite(average);
+      select(sound, average, old).store(stored);
+      if (!all(sound)) [[unlikely]]
+        hold_back(sound, p, s, old_p, old_s);
+    } else if (!surely_storable(scaled, p, s)) [[unlikely]] {
+      hold_back(storable(scaled, p, s), p, s, load_params<Layout, V>(arrays_, i),
+                state_at(i, lane));
+    }
+
+    store_params<Layout>(arrays_, i, p, noise_[params_stream]);
+    for_state([&](auto k, Format format) {
+      if constexpr (is_q8<k>) {
+        q8_[k].template store<CodeOf<k>>(lane, s[k]);
+      } else {
+        // Subnormal state would slow every later step.
+        const V flushed =
+            select(V(std::numeric_limits<T>::min()) <= magnitude<k>(s[k]), s[k], V(0));
+        store_state(arrays_.state[k], format, i, flushed, noise_[k]);
+      }
+    });
+  }
+
+  /// The hardware's own prefetching falls behind while the loop computes. The best distance is
+  /// about 8 KB over all arrays.
+  std::size_t prefetch_distance() const {
+    return Layout::params(arrays_) == Format::f32 && Layout::state(arrays_) == Format::f32 ? 512
+                                                                                           : 1024;
+  }
+
+  void aim_prefetch(const Operands& source, std::size_t shift) {
+    upcoming_grads_ = {source.grads, Layout::grads(arrays_), shift};
+    upcoming_params_ = {source.params, Layout::params(arrays_), shift};
+    upcoming_master_ = {source.master, master_format(Layout::params(arrays_)), shift};
+    for_state([&](auto k, Format format) {
+      upcoming_state_[k] = {source.state[k], format, shift};
+    });
+  }
+
+  void prefetch(std::size_t i) const {
+    upcoming_grads_.prefetch(Layout::grads(arrays_), i);
+    upcoming_params_.prefetch(Layout::params(arrays_), i);
+    if (Layout::has_master(arrays_))
+      upcoming_master_.prefetch(master_format(Layout::params(arrays_)), i);
+    for_state([&](auto k, Format format) { upcoming_state_[k].prefetch(format, i); });
+  }
+
+  V scaled_gradient(std::size_t i) const {
+    return load_floats<V>(arrays_.grads, Layout::grads(arrays_), i) * grad_scale_;
+  }
+
+  /// The gradient that the formula sees.
+  V conditioned(V g, V p) const {
+    if (Layout::has_options && clamps_) g = min(V(max_value_), max(V(-max_value_), g));
+    return fma(coupled_decay_, p, g);
+  }
+
+  [[gnu::always_inline]] State<V> state_at(std::size_t i, std::size_t lane) const {
+    State<V> s{V(0), V(0), V(0)};
+    for_state([&](auto k, Format format) {
+      if constexpr (is_q8<k>) {
+        s[k] = q8_[k].template load<CodeOf<k>>(lane);
+      } else {
+        s[k] = load_state<V>(arrays_.state[k], format, i);
+      }
+    });
+    return s;
+  }
+
+  V true_parameter(V p, const State<V>& s) const {
+    return looks_ahead ? fma(V(lookahead_), s[0], p) : p;
+  }
+
+  /// Moves the true parameter into its bounds. NaN passes through, for the guard to find.
+  void constrain(std::size_t i, V& p, State<V>& s) const {
+    const auto bound = [&](std::size_t side) {
+      const void* each = arrays_.bound_arrays[side];
+      return each != nullptr ? load_floats<V>(each, Layout::params(arrays_), i)
+                             : V(static_cast<T>(arrays_.bounds[side]));
+    };
+    const V free = true_parameter(p, s);
+    const V held = min(bound(1), max(bound(0), free));
+    if constexpr (looks_ahead) {
+      // Stop at the wall. Looking past it would take the gradient outside the box, for good.
+      p = select(held == free, p, held);
+      s[0] = select(held == free, s[0], V(0));
+    } else {
+      p = held;
+    }
+  }
+
+  static auto is_finite(V value) { return abs(value) <= V(std::numeric_limits<T>::max()); }
+
+  [[gnu::always_inline]] auto storable(V g, V p, const State<V>& s) const {
+    auto fits = is_finite(g) & (abs(p) <= V(param_limit_));
+    for_state(
+        [&](auto k, Format format) { fits = fits & (abs(s[k]) <= V(largest_in<T>(format))); });
+    return fits;
+  }
+
+  /// A quick test that implies `storable`: one comparison, of the sum of the squares. The 1 keeps
+  /// that sum from being subnormal.
+  bool surely_storable(V g, V p, const State<V>& s) const {
+    V squares = fma(g, g, V(1));
+    for_state([&](auto k, Format) { squares = fma(s[k], s[k], squares); });
+    const T limit = param_limit_ == largest_in<T>(Format::fp16) ? T(65000) * T(65000)
+                                                                : std::numeric_limits<T>::max();
+    return all(fma(p, p, squares) <= V(limit));
+  }
+
+  template <std::size_t K>
+  static V magnitude(V state) {
+    return storage<K> == Storage::mean_square || storage<K> == Storage::magnitude ? state
+                                                                                  : abs(state);
+  }
+
+  [[gnu::always_inline]] void hold_back(typename V::Mask sound, V& p, State<V>& s, V old_p,
+                                        const State<V>& old_s) {
+    p = select(sound, p, old_p);
+    for_state([&](auto k, Format) { s[k] = select(sound, s[k], old_s[k]); });
+    T lanes[V::width];
+    select(sound, V(0), V(1)).store(lanes);
+    for (const T lane : lanes) held_back_ += static_cast<std::size_t>(static_cast<int>(lane));
+  }
+
+  /// A copy, which no store can alias, so that the pointers stay in registers.
+  const Operands arrays_;
+  const Coefficients rule_;
+  const V grad_scale_, coupled_decay_, shrink_;
+  const T max_value_, lookahead_;
+  T param_limit_;
+  const bool clamps_, zero_grad_, first_step_;
+  Noise<V> noise_[params_stream + 1]{{}, {}, {}, {}};
+  Upcoming upcoming_grads_, upcoming_params_, upcoming_master_;
+  Upcoming upcoming_state_[max_state_arrays]{{}, {}, {}};
+  Q8Stream<V> q8_[max_state_arrays];
+  std::size_t held_back_ = 0;
+};
+
+}  // namespace
+}  // namespace schuss::detail

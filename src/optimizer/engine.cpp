@@ -1,0 +1,230 @@
+#include "optimizer/engine.hpp"
+
+#include <algorithm>
+#include <array>
+
+#include "optimizer/lookahead.hpp"
+#include "rules/catalog.hpp"
+#include "runtime/dispatch.hpp"
+#include "support/check.hpp"
+
+namespace schuss::detail {
+namespace {
+
+std::vector<std::string_view> names_in(const StateLayout& layout) {
+  std::vector<std::string_view> names;
+  for (const StateArray& array : layout) {
+    if (array.name != nullptr) names.emplace_back(array.name);
+  }
+  return names;
+}
+
+bool same_state(const Group& a, const Group& b) {
+  const auto name = [](const StateArray& array) {
+    return std::string_view(array.name != nullptr ? array.name : "");
+  };
+  return a.rule.index() == b.rule.index() && std::ranges::equal(a.layout, b.layout, {}, name, name);
+}
+
+/// Roughly, in units of half an SGD update.
+std::size_t cost_of_an_element(const Operands& operands, const StateLayout& layout) {
+  const bool floats = operands.param_format == Format::f32 && operands.state_format == Format::f32;
+  return (2 + 3 * array_count(layout)) * (floats ? 1 : 2);
+}
+
+/// Makes the next push_back unable to fail.
+template <class T>
+void make_room(std::vector<T>& items) {
+  if (items.size() == items.capacity()) items.reserve(items.size() + items.size() / 4 + 1);
+}
+
+/// Puts the tensor's name in front of any error from `action`.
+template <class Action>
+auto about_tensor(std::string_view name, Action action) {
+  try {
+    return action();
+  } catch (const Error& error) {
+    fail("tensor \"", name, "\": ", error.what());
+  }
+}
+
+}  // namespace
+
+Group::Group(const Rule& checked_rule)
+    : rule(checked_rule),
+      layout(state_layout(rule)),
+      norm_scope(detail::norm_scope(rule)),
+      has_history(detail::has_history(rule)) {}
+
+Engine::Engine(const Rule& rule, const OptimizerOptions& options)
+    : threads(options.threads), seed_(options.seed) {
+  kernels();  // A target that this CPU lacks is refused now, not in the middle of a step.
+  add_group(rule);
+}
+
+std::size_t Engine::add_group(const Rule& rule) {
+  validate(rule);
+  groups.emplace_back(rule);
+  return groups.size() - 1;
+}
+
+const Group& Engine::group(std::int64_t index) const {
+  check_count("group", index, 0, std::ssize(groups) - 1);
+  return groups[static_cast<std::size_t>(index)];
+}
+
+std::size_t Engine::find(const TensorKey& key) const {
+  if (!key.name_) {
+    check_count("the tensor index", key.index_, 0, std::ssize(tensors) - 1);
+    return static_cast<std::size_t>(key.index_);
+  }
+  const auto found = names_.find(*key.name_);
+  if (found == names_.end())
+    fail("the tensor name is \"", *key.name_, "\"; it must be one that was added");
+  return found->second;
+}
+
+void Engine::fail_overlap(const char* array, const Claims::Claim& claim) const {
+  constexpr std::array roles{"params", "grads", "copy"};
+  fail(array, " overlaps the ", roles[static_cast<std::size_t>(claim.role)], " of \"",
+       tensors[claim.tensor].name, "\"; they must be separate arrays");
+}
+
+std::size_t Engine::add(std::string_view name, MutableArray params, ArrayView grads,
+                        const TensorOptions& options) {
+  if (names_.contains(name))
+    fail("the name \"", name, "\" is a duplicate; each tensor must have its own");
+  const std::size_t index = tensors.size();
+  Tensor tensor = about_tensor(name, [&] {
+    Tensor made(group(options.group).layout, params, grads, options, seed_, index);
+    for (const auto& [what, array] : {std::pair<const char*, ArrayView>{"params", params},
+                                      {"grads", grads},
+                                      {"copy", options.copy},
+                                      {"lower", options.lower.values},
+                                      {"upper", options.upper.values}}) {
+      if (const auto* claim = claims_.find(extent_of(array))) fail_overlap(what, *claim);
+    }
+    return made;
+  });
+
+  Claims::Node params_claim = Claims::new_node();
+  Claims::Node copy_claim = Claims::new_node();
+  plan_is_stale_ = true;
+  make_room(tensors);
+  make_room(clocks);
+  plan.reserve(tensors.capacity());
+  tensor.name = names_.emplace(name, index).first->first;
+
+  // Nothing below can fail.
+  claims_.insert(params_claim, extent_of(params), index, Role::params);
+  claims_.insert(tensor.spare_claim, extent_of(grads), index, Role::grads);
+  claims_.insert(copy_claim, extent_of(options.copy), index, Role::copy);
+  if (options.copy.present()) kernels().refresh_copy(tensor.operands);
+  tensors.push_back(std::move(tensor));
+  clocks.emplace_back();
+  return index;
+}
+
+void Engine::set_gradient(std::size_t index, ArrayView grads) {
+  Tensor& tensor = tensors[index];
+  const ArrayView old = tensor.gradient();
+  if (grads.present()) {
+    about_tensor(tensor.name, [&] {
+      check_gradient(grads, tensor.operands.size, tensor.operands.param_format);
+    });
+    if (tensor.active() && grads.data() == old.data() && grads.format() == old.format() &&
+        grads.writable() == tensor.gradient_writable) {
+      return;
+    }
+    // Another tensor's gradient may be about to move too, so that overlap waits for the step.
+    const auto is_fixed = [](const Claims::Claim& claim) { return claim.role != Role::grads; };
+    if (const auto* claim = claims_.find(extent_of(grads), is_fixed)) {
+      about_tensor(tensor.name, [&] { fail_overlap("grads", *claim); });
+    }
+  }
+  if (!tensor.spare_claim) tensor.spare_claim = claims_.release(extent_of(old));
+  tensor.operands.grads = const_cast<void*>(grads.data());
+  tensor.operands.grad_format = grads.format();
+  tensor.has_gradient = grads.present();
+  tensor.gradient_writable = grads.writable();
+  plan_is_stale_ = true;
+}
+
+void Engine::refresh_plan() {
+  if (!plan_is_stale_) return;
+  plan.clear();
+  census = {};
+  for (std::size_t index = 0; index < tensors.size(); ++index) {
+    Tensor& tensor = tensors[index];
+    if (!tensor.active()) continue;
+    if (tensor.spare_claim) {
+      const Extent extent = extent_of(tensor.gradient());
+      if (const auto* claim = claims_.find(extent))
+        about_tensor(tensor.name, [&] { fail_overlap("grads", *claim); });
+      claims_.insert(tensor.spare_claim, extent, index, Role::grads);
+    }
+    const Group& owner = groups[tensor.group];
+    plan.append(index, tensor.operands.size);
+    census.work += (tensor.operands.size + Plan::cost_of_a_tensor) *
+                   cost_of_an_element(tensor.operands, owner.layout);
+    if (!tensor.gradient_writable) census.const_gradient = &tensor;
+    census.tensor_norms = census.tensor_norms || owner.norm_scope == NormScope::tensor;
+    if (owner.norm_scope == NormScope::all_tensors) {
+      census.global_norm = true;
+      census.global_norm_decayed = census.global_norm_decayed || decays_gradient(owner.rule);
+    }
+  }
+  if (partials.size() < plan.chunk_count()) partials.resize(plan.chunk_count());
+  plan_is_stale_ = false;
+}
+
+void Engine::set_rule(const Rule& rule, std::int64_t index) {
+  const Group& current = group(index);
+  validate(rule);
+  const Group next(rule);
+  const auto in_group = [&](const Tensor& tensor) {
+    return tensor.group == static_cast<std::size_t>(index);
+  };
+  if (!same_state(current, next) && std::ranges::any_of(tensors, in_group)) {
+    fail("the rule is ", rule_name(rule), " with state arrays ", listed(names_in(next.layout)),
+         "; group ", index, " has tensors, so it must stay ", rule_name(current.rule), " with ",
+         listed(names_in(current.layout)));
+  }
+  const double old_k = lookahead(current.rule);
+  const double new_k = lookahead(rule);
+  if (training && old_k != new_k) {
+    for (std::size_t i = 0; i < tensors.size(); ++i) {
+      if (in_group(tensors[i])) reaim(tensors[i], clocks[i], old_k, new_k);
+    }
+  }
+  plan_is_stale_ = plan_is_stale_ || decays_gradient(rule) != decays_gradient(current.rule);
+  groups[static_cast<std::size_t>(index)] = next;
+}
+
+void Engine::eval() {
+  if (!training) return;
+  std::vector<std::unique_ptr<Parked>> parkings(tensors.size());
+  for (std::size_t i = 0; i < tensors.size(); ++i) {
+    if (lookahead(groups[tensors[i].group].rule) != 0) parkings[i] = parking_for(tensors[i]);
+  }
+  for (std::size_t i = 0; i < tensors.size(); ++i) {
+    if (parkings[i])
+      park(tensors[i], clocks[i], lookahead(groups[tensors[i].group].rule), std::move(parkings[i]));
+  }
+  training = false;
+}
+
+void Engine::train() {
+  if (training) return;
+  for (std::size_t i = 0; i < tensors.size(); ++i) {
+    const double k = lookahead(groups[tensors[i].group].rule);
+    if (tensors[i].parked) {
+      unpark(tensors[i], clocks[i], k);
+    } else {
+      reaim(tensors[i], clocks[i], 0, k);
+    }
+  }
+  training = true;
+}
+
+}  // namespace schuss::detail

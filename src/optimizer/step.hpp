@@ -1,0 +1,58 @@
+// One step of an Engine: up to two passes that only read, for norms, and then the update pass.
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <functional>
+
+#include "optimizer/engine.hpp"
+#include "rules/catalog.hpp"
+
+namespace schuss::detail {
+
+class alignas(cache_line) Stepper {
+ public:
+  /// Fills elements [begin, end) of the gradient. Called by the thread that will step them.
+  using Gather = std::function<void(std::size_t begin, std::size_t end)>;
+
+  /// Checks the options and plans the step. After this nothing throws.
+  Stepper(Engine& engine, const StepOptions& options);
+
+  /// The threads that the step is worth, which is 1 for a small one.
+  std::size_t useful_threads() const;
+
+  /// Called by every thread of a team, of which the first `workers` share the work. The gradients
+  /// are multiplied by `weight`. The team must meet at a barrier before `finish`.
+  void run(Team team, std::size_t workers, double weight = 1, const Gather* gather = nullptr);
+
+  /// `run` as the body of a team. Each pointer that a worker must follow to get here is a cache
+  /// miss.
+  void operator()(Team team) { run(team, useful_threads()); }
+
+  /// Whether any run so far has met something that was not finite.
+  bool met_nonfinite() const { return troubled_.load(std::memory_order_relaxed); }
+
+  /// Called by one thread: counts the step, and makes the stepper ready to run again.
+  StepResult finish();
+
+  /// Runs the first pass alone.
+  double sum_of_squares();
+
+ private:
+  class Worker;
+
+  Engine& engine_;
+  const Kernels& kernels_;
+  const StepOptions options_;
+  /// Whether the global norm is that of the raw gradients, so that no pass need measure it.
+  bool plain_global_norm_;
+  bool surveys_;
+  bool measures_;
+  StepResult result_;
+  std::atomic<std::size_t> nonfinite_{0};
+  std::atomic<bool> troubled_{false};
+};
+
+StepResult step(Engine& engine, const StepOptions& options);
+
+}  // namespace schuss::detail

@@ -1,0 +1,98 @@
+#include "optimizer/tensor.hpp"
+
+#include <algorithm>
+
+#include "optimizer/operands.hpp"
+#include "rules/catalog.hpp"
+#include "support/check.hpp"
+#include "support/format.hpp"
+
+namespace schuss::detail {
+namespace {
+
+Format granted_state_format(Format params, Format wanted) {
+  check_state_format(wanted);
+  if (params == Format::f64 && wanted == Format::f32) return Format::f64;
+  if ((params == Format::f64) != (wanted == Format::f64)) {
+    fail("state is ", name_of(wanted), "; with ", name_of(params), " params it must be ",
+         params == Format::f64 ? "f64" : "f32, bf16 or q8");
+  }
+  return wanted;
+}
+
+template <class Value>
+void fill(const MutableArray& array, Value value_of) {
+  for (std::size_t i = 0; i < array.size(); ++i) {
+    if (array.format() == Format::f64) {
+      static_cast<double*>(array.data())[i] = value_of(i);
+    } else {
+      static_cast<float*>(array.data())[i] = static_cast<float>(value_of(i));
+    }
+  }
+}
+
+}  // namespace
+
+Tensor::Tensor(const StateLayout& layout, MutableArray params, ArrayView grads,
+               const TensorOptions& options, std::int64_t seed, std::size_t index)
+    : group(static_cast<std::size_t>(options.group)),
+      has_gradient(grads.present()),
+      gradient_writable(grads.writable()) {
+  check_floats("params", params);
+  check("average_decay", options.average_decay, decay_rate);
+  const Format state_format = granted_state_format(params.format(), options.state);
+
+  Arrays arrays{.params = params,
+                .grads = grads,
+                .copy = options.copy,
+                .lower = options.lower,
+                .upper = options.upper};
+  const auto for_each_owned = [&](auto action) {
+    for (std::size_t k = 0; k < array_count(layout); ++k) {
+      action(arrays.state[k], layout[k].format(state_format));
+    }
+    if (is_16_bit(params.format()) && options.rounding == Rounding::master) {
+      action(arrays.master, master_format(params.format()));
+    }
+    if (options.average_decay > 0) action(arrays.average, working_format(params.format()));
+  };
+  const auto bytes_of = [&](Format format) {
+    return round_up(item_count(format, params.size()) * item_bytes(format), cache_line);
+  };
+  std::size_t total = 0;
+  for_each_owned([&](MutableArray&, Format format) { total += bytes_of(format); });
+  storage_ = ZeroedBytes(total);
+  std::byte* next = storage_.data();
+  for_each_owned([&](MutableArray& array, Format format) {
+    array = {next, item_count(format, params.size()), format};
+    next += bytes_of(format);
+  });
+
+  operands = make_operands(layout, arrays,
+                           {.rounding = options.rounding,
+                            .seed = seed,
+                            .tensor = static_cast<std::int64_t>(index),
+                            .average_decay = options.average_decay});
+  for (std::size_t k = 0; k < max_state_arrays; ++k) {
+    if (layout[k].initial != 0)
+      fill(arrays.state[k], [&](std::size_t) { return layout[k].initial; });
+  }
+  fill(arrays.average, [&](std::size_t i) { return value_at(params.data(), params.format(), i); });
+}
+
+std::vector<NamedArray> Tensor::state_arrays(const StateLayout& layout) const {
+  std::vector<NamedArray> arrays;
+  const auto list = [&](const char* array_name, const void* data, Format format) {
+    arrays.push_back({array_name, {data, item_count(format, operands.size), format}});
+  };
+  for (std::size_t k = 0; k < array_count(layout); ++k) {
+    list(layout[k].name, operands.state[k], layout[k].format(operands.state_format));
+  }
+  if (operands.master != nullptr)
+    list("master", operands.master, master_format(operands.param_format));
+  if (operands.average != nullptr)
+    list("average", operands.average, working_format(operands.param_format));
+  return arrays;
+}
+
+}  // namespace schuss::detail

@@ -1,0 +1,64 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <string_view>
+#include <vector>
+
+#include "kernels/table.hpp"
+#include "optimizer/claims.hpp"
+#include "rules/definition.hpp"
+#include "runtime/storage.hpp"
+#include "schuss/optimizer.hpp"
+
+namespace schuss::detail {
+
+/// A tensor's own count of steps, and what its rule remembers of them.
+struct Clock {
+  std::int64_t step = 0;
+  History history{};
+
+  bool operator==(const Clock&) const = default;
+};
+
+/// What eval() keeps aside for a tensor whose rule looks ahead.
+struct Parked {
+  std::vector<std::byte> params;
+  std::vector<std::byte> master;
+  /// The true parameters as eval() wrote them, to tell which of them the host has changed.
+  std::vector<std::byte> shown;
+  double lookahead = 0;
+};
+
+struct NamedArray {
+  std::string_view name;
+  ArrayView array;
+};
+
+struct alignas(cache_line) Tensor {
+  /// Checks the arrays and allocates the state. Writes to none of the caller's.
+  Tensor(const StateLayout& layout, MutableArray params, ArrayView grads,
+         const TensorOptions& options, std::int64_t seed, std::size_t index);
+
+  ArrayView gradient() const {
+    return {operands.grads, active() ? operands.size : 0, operands.grad_format};
+  }
+  bool active() const { return has_gradient; }
+  /// The rule's arrays, then the master and the average.
+  std::vector<NamedArray> state_arrays(const StateLayout& layout) const;
+
+  Operands operands;
+  std::size_t group;
+  bool has_gradient;
+  bool gradient_writable;
+  std::string_view name;
+  /// Empty while the gradient's claim is in the optimizer's Claims.
+  Claims::Node spare_claim = Claims::new_node();
+  std::unique_ptr<Parked> parked;
+
+ private:
+  ZeroedBytes storage_;
+};
+
+}  // namespace schuss::detail

@@ -1,0 +1,49 @@
+// Adagrad (Duchi et al., 2011):  G += g*g;  p -= lr*g/root(G)
+//
+// G includes this step's gradient. PyTorch starts G at 0 with eps outside the root; Optax starts
+// it at 0.1 with eps inside.
+#pragma once
+
+#include "rules/definition.hpp"
+
+namespace schuss::detail {
+
+struct AdagradFormula {
+  static constexpr StateLayout state{{{"sum", Storage::full}}};
+
+  template <class T>
+  struct Coefficients {
+    Root<T> root;
+    T lr;
+  };
+
+  template <class V>
+  static void apply(const Coefficients<V>& c, V& p, V g, State<V>& s) {
+    s[0] = fma(g, g, s[0]);
+    p = fma(-c.lr, g / c.root(s[0]), p);
+  }
+};
+
+template <>
+struct Definition<Adagrad> {
+  static constexpr const char* name = "Adagrad";
+  using Formulas = std::tuple<AdagradFormula>;
+
+  static void fields(auto& o, auto&& field) {
+    field("eps", o.eps, non_negative);
+    field("eps_at", o.eps_at);
+    field("initial_accumulator", o.initial_accumulator, non_negative);
+    field("lr_decay", o.lr_decay, non_negative);
+  }
+
+  static void adjust_state(const Adagrad& o, StateLayout& state) {
+    state[0].initial = o.initial_accumulator;
+  }
+
+  static AdagradFormula::Coefficients<double> prepare(const Adagrad& o, const Step& step) {
+    return {root_with(o.eps, o.eps_at),
+            o.lr / (1 + static_cast<double>(step.count - 1) * o.lr_decay)};
+  }
+};
+
+}  // namespace schuss::detail

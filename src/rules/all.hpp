@@ -1,0 +1,23 @@
+// The definition of every alternative of schuss::Rule.
+#pragma once
+
+#include "rules/adabelief.hpp"
+#include "rules/adadelta.hpp"
+#include "rules/adagrad.hpp"
+#include "rules/adam.hpp"
+#include "rules/adamax.hpp"
+#include "rules/ademamix.hpp"
+#include "rules/asgd.hpp"
+#include "rules/lamb.hpp"
+#include "rules/lars.hpp"
+#include "rules/lion.hpp"
+#include "rules/momentum.hpp"
+#include "rules/nadam.hpp"
+#include "rules/nesterov.hpp"
+#include "rules/normalized_sgd.hpp"
+#include "rules/radam.hpp"
+#include "rules/rmsprop.hpp"
+#include "rules/rprop.hpp"
+#include "rules/schedule_free.hpp"
+#include "rules/sgd.hpp"
+#include "rules/sign_sgd.hpp"

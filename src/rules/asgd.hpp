@@ -1,0 +1,58 @@
+// Averaged SGD (Polyak and Juditsky, 1992), with PyTorch's schedules:
+//
+//   eta = lr/(1 + lambd*lr*(t-1))^alpha;  mu = 1/max(1, t - 1 - t0)
+//   p -= eta*(g + lambd*p)
+//   ax += mu*(p - ax)
+//
+// PyTorch works eta out at the end of a step, so a new lr acts one step late. So it does here.
+#pragma once
+
+#include "rules/definition.hpp"
+
+namespace schuss::detail {
+
+struct AsgdFormula {
+  static constexpr StateLayout state{{{"ax", Storage::full}}};
+
+  template <class T>
+  struct Coefficients {
+    T eta, lambd, mu;
+  };
+
+  template <class V>
+  static void apply(const Coefficients<V>& c, V& p, V g, State<V>&) {
+    p = fma(-c.eta, fma(c.lambd, p, g), p);
+  }
+
+  template <class V>
+  static void finish(const Coefficients<V>& c, V p, State<V>& s) {
+    s[0] = select(c.mu == V(1), p, fma(c.mu, p - s[0], s[0]));
+  }
+};
+
+template <>
+struct Definition<ASGD> {
+  static constexpr const char* name = "ASGD";
+  using Formulas = std::tuple<AsgdFormula>;
+
+  static void fields(auto& o, auto&& field) {
+    field("lambd", o.lambd, non_negative);
+    field("alpha", o.alpha, non_negative);
+    field("t0", o.t0, non_negative);
+  }
+
+  /// The history is the lr of the step before, and of this one.
+  static History advance(const ASGD& o, std::int64_t t, const History& before) {
+    return {t == 1 ? o.lr : before[1], o.lr};
+  }
+  static History steady_history(const ASGD& o, std::int64_t) { return {o.lr, o.lr}; }
+
+  static AsgdFormula::Coefficients<double> prepare(const ASGD& o, const Step& step) {
+    const auto done = static_cast<double>(step.count - 1);
+    const double lr = step.history[0];
+    return {lr * exp_negative(-o.alpha * log_positive(1 + o.lambd * lr * done)), o.lambd,
+            done - o.t0 > 1 ? 1 / (done - o.t0) : 1};
+  }
+};
+
+}  // namespace schuss::detail

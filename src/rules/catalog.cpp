@@ -1,0 +1,162 @@
+#include "rules/catalog.hpp"
+
+#include <cstring>
+#include <utility>
+
+#include "rules/fields.hpp"
+#include "simd/float_mode.hpp"
+#include "support/format.hpp"
+
+namespace schuss {
+namespace detail {
+namespace {
+
+/// Calls visitor(definition, options) with the rule's own types.
+template <class Visitor>
+auto with_definition(const Rule& rule, Visitor visitor) {
+  return std::visit(
+      [&]<class Options>(const Options& o) { return visitor(Definition<Options>{}, o); }, rule);
+}
+
+struct FieldChecker {
+  const char* rule;
+
+  void operator()(const char* name, double value, const Allowed& allowed) const {
+    if (!allowed.holds(value))
+      fail(rule, ": ", name, " is ", value, "; it must be ", allowed.in_words);
+  }
+  void operator()(const char* name, auto choice) const {
+    check_enum(name, choice, names_of(choice));
+  }
+};
+
+template <class D, class Options>
+std::size_t formula_of(const Options& o) {
+  if constexpr (requires { D::variant(o); }) return D::variant(o);
+  return 0;
+}
+
+template <class D, class Options>
+double lookahead_of(const Options& o) {
+  if constexpr (requires { D::lookahead(o); }) return D::lookahead(o);
+  return 0;
+}
+
+}  // namespace
+
+void validate(const Rule& rule) {
+  with_definition(rule,
+                  []<class D>(D, const auto& o) { for_each_field(o, FieldChecker{D::name}); });
+}
+
+StateLayout state_layout(const Rule& rule) {
+  return with_definition(rule, []<class D>(D, const auto& o) {
+    constexpr auto layouts = std::apply(
+        [](auto... formula) {
+          return std::array<StateLayout, sizeof...(formula)>{formula.state...};
+        },
+        typename D::Formulas{});
+    StateLayout layout = layouts[formula_of<D>(o)];
+    if constexpr (requires { D::adjust_state(o, layout); }) D::adjust_state(o, layout);
+    return layout;
+  });
+}
+
+void check_state_format(Format wanted) {
+  if (wanted != Format::f32 && wanted != Format::f64 && wanted != Format::bf16 &&
+      wanted != Format::q8) {
+    fail("state is ", name_of(wanted), "; it must be f32, bf16, q8, or f64 for double parameters");
+  }
+}
+
+NormScope norm_scope(const Rule& rule) {
+  return with_definition(rule, []<class D>(D, const auto&) {
+    if constexpr (requires { D::norm_scope; }) return D::norm_scope;
+    return NormScope::none;
+  });
+}
+
+bool has_history(const Rule& rule) {
+  return with_definition(rule, []<class D>(D, const auto& o) {
+    return requires { D::steady_history(o, 1); };
+  });
+}
+
+History next_history(const Rule& rule, std::int64_t step, const History& before) {
+  return with_definition(rule, [&]<class D>(D, const auto& o) {
+    if constexpr (requires { D::advance(o, step, before); }) return D::advance(o, step, before);
+    return History{};
+  });
+}
+
+History steady_history(const Rule& rule, std::int64_t step) {
+  return with_definition(rule, [&]<class D>(D, const auto& o) {
+    if constexpr (requires { D::steady_history(o, step); }) return D::steady_history(o, step);
+    return History{};
+  });
+}
+
+bool decays_gradient(const Rule& rule) {
+  return std::visit([](const auto& o) { return o.weight_decay != 0 && !o.decoupled; }, rule);
+}
+
+Rule with_lr(Rule rule, double lr) {
+  std::visit([lr](auto& o) { o.lr = lr; }, rule);
+  return rule;
+}
+
+Recipe prepare(const Rule& rule, const Step& step, const Conditioning& conditioning) {
+  return with_definition(rule, [&]<class D>(D, const auto& o) {
+    Recipe recipe{.rule = rule.index(),
+                  .formula = formula_of<D>(o),
+                  .step = step.count,
+                  .grad_scale = o.maximize ? -conditioning.scale : conditioning.scale,
+                  .max_value = conditioning.max_value,
+                  .coupled_decay = o.decoupled ? 0 : o.weight_decay,
+                  .shrink = o.decoupled ? o.lr * o.weight_decay : 0,
+                  .lookahead = lookahead_of<D>(o),
+                  .zero_grad = conditioning.zero_grad};
+    if constexpr (requires { D::shrink(o); }) recipe.shrink = D::shrink(o);
+    const auto coefficients = D::prepare(o, step);
+    static_assert(sizeof coefficients <= sizeof recipe.coefficients, "raise max_coefficients");
+    std::memcpy(recipe.coefficients.data(), &coefficients, sizeof coefficients);
+    return recipe;
+  });
+}
+
+}  // namespace detail
+
+std::vector<Rule> all_rules() {
+  return []<std::size_t... Index>(std::index_sequence<Index...>) {
+    return std::vector<Rule>{Rule(std::in_place_index<Index>)...};
+  }
+  (std::make_index_sequence<std::variant_size_v<Rule>>{});
+}
+
+std::string_view rule_name(const Rule& rule) {
+  return detail::with_definition(rule, []<class D>(D, const auto&) { return D::name; });
+}
+
+std::vector<StateSpec> state_specs(const Rule& rule, StateFormat format) {
+  detail::validate(rule);
+  detail::check_state_format(format);
+  std::vector<StateSpec> specs;
+  for (const detail::StateArray& array : detail::state_layout(rule)) {
+    if (array.name != nullptr) specs.push_back({array.name, array.format(format), array.initial});
+  }
+  return specs;
+}
+
+History advance(const Rule& rule, std::int64_t step, const History& before) {
+  const detail::DefaultFloatMode mode;
+  detail::validate(rule);
+  detail::check_count("step", step, 1, detail::max_step);
+  return detail::next_history(rule, step, before);
+}
+
+double lookahead(const Rule& rule) {
+  return detail::with_definition(
+      rule, []<class D>(D, const auto& o) { return detail::lookahead_of<D>(o); });
+}
+
+}  // namespace schuss

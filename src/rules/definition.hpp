@@ -1,0 +1,126 @@
+// What a rule is made of. docs/contributing.md walks through adding one.
+#pragma once
+
+#include <array>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <tuple>
+
+#include "schuss/rules.hpp"
+#include "schuss/update.hpp"
+#include "support/check.hpp"
+#include "support/exact_math.hpp"
+
+namespace schuss::detail {
+
+/// Each rule's header specialises this for its options struct, with:
+///
+///   name                  as the struct is spelled
+///   Formulas              a tuple of formulas; there are several only where the state differs
+///   fields(o, field)      calls field(name, member[, allowed]) for the options that are its own
+///   prepare(o, step)      the coefficients of one step, in double
+///
+/// and, where it needs them:
+///
+///   variant(o)            the index of the formula
+///   adjust_state(o, s)    changes names or initial values in the formula's state
+///   shrink(o)             the share of p that decoupled decay takes, if not lr * weight_decay
+///   lookahead(o)          k, where the true parameter is p + k * s[0]
+///   advance(o, t, h)      the History of step t, from that of the step before, and
+///   steady_history(o, t)  the same where the options have never changed
+///   norm_scope            which norms step.norms holds
+///
+/// A formula has `state`, which lists its arrays, and apply(c, p, g, s), which updates one
+/// vector of elements. The loop has already scaled g and applied weight decay. Optional members:
+///
+///   looks_ahead           true if p is not the true parameter
+///   direction(c, p, g, s) the vector whose norm the rule needs
+///   finish(c, p, s)       runs on p once it is within its bounds
+template <class Options>
+struct Definition;
+
+enum class NormScope : std::uint8_t { none, tensor, all_tensors };
+
+/// What `prepare` knows beside the options.
+struct Step {
+  std::int64_t count = 1;
+  History history{};
+  Norms norms{};
+
+  double bias_correction(double beta) const { return 1 - power(beta, count); }
+};
+
+/// How coarsely a state array can be stored.
+enum class Storage : std::uint8_t {
+  signed_average,  ///< Any format.
+  mean_square,     ///< Any format. Never negative, and its root may divide a signed_average.
+  magnitude,       ///< Any format. Never negative, and it may itself divide a signed_average.
+  at_least_bf16,   ///< The rounding noise of 8 bits would drown it.
+  full,            ///< A sum, or otherwise without decay to wash rounding errors out.
+};
+
+struct StateArray {
+  const char* name = nullptr;
+  Storage storage = Storage::full;
+  double initial = 0;
+
+  /// The format that this array gets when `wanted` is asked for.
+  [[gnu::always_inline]] constexpr Format format(Format wanted) const {
+    if (storage == Storage::full && wanted != Format::f64) return Format::f32;
+    return storage == Storage::at_least_bf16 && wanted == Format::q8 ? Format::bf16 : wanted;
+  }
+};
+
+/// Unused entries have no name.
+using StateLayout = std::array<StateArray, max_state_arrays>;
+
+constexpr std::size_t array_count(const StateLayout& layout) {
+  std::size_t count = 0;
+  for (const StateArray& array : layout) count += array.name != nullptr ? 1 : 0;
+  return count;
+}
+
+template <class V>
+using State = std::array<V, max_state_arrays>;
+
+// Pieces that several formulas share.
+
+/// x = keep * x + gain * input
+template <class T>
+struct Decay {
+  T keep, gain;
+
+  T operator()(T x, T input) const { return fma(keep, x, gain * input); }
+  /// Scales before squaring, so that only a result too large to store overflows.
+  T of_square(T x, T input) const { return fma(gain * input, input, keep * x); }
+};
+
+constexpr Decay<double> moving_average(double beta) { return {beta, 1 - beta}; }
+
+/// sqrt(x + inside) + outside, which covers both places of eps.
+template <class T>
+struct Root {
+  T inside, outside;
+
+  T operator()(T x) const { return sqrt(x + inside) + outside; }
+};
+
+/// The root of x / correction, times sqrt(correction). Dividing x itself could overflow.
+inline Root<double> root_with(double eps, EpsAt eps_at, double correction = 1) {
+  if (eps_at == EpsAt::inside_root) return {eps * correction, 0};
+  return {0, eps * std::sqrt(correction)};
+}
+
+template <class V>
+V sign(V x) {
+  return select(V(0) < x, V(1), select(x < V(0), V(-1), V(0)));
+}
+
+/// How LARS and LAMB scale a tensor's step. A zero tensor must still be able to move.
+inline double trust_ratio(const Norms& norms, double coefficient, double eps) {
+  if (norms.params == 0 || norms.direction == 0) return 1;
+  return coefficient * norms.params / (norms.direction + eps);
+}
+
+}  // namespace schuss::detail

@@ -1,0 +1,73 @@
+#pragma once
+
+#include <immintrin.h>
+
+#include <cstdint>
+#include <xsimd/xsimd.hpp>
+
+#include "simd/scalar.hpp"
+
+namespace schuss::detail {
+namespace {
+
+using Arch = xsimd::avx2;
+
+namespace native {
+
+inline __m128i load64(const void* from) {
+  return _mm_loadl_epi64(static_cast<const __m128i*>(from));
+}
+inline __m128i load128(const void* from) {
+  return _mm_loadu_si128(static_cast<const __m128i*>(from));
+}
+inline void store64(void* to, __m128i a) { _mm_storel_epi64(static_cast<__m128i*>(to), a); }
+inline void store128(void* to, __m128i a) { _mm_storeu_si128(static_cast<__m128i*>(to), a); }
+inline __m128i to_fp16(__m256 a) { return _mm256_cvtps_ph(a, _MM_FROUND_TO_NEAREST_INT); }
+
+inline __m256i widen(const std::uint8_t* from) { return _mm256_cvtepu8_epi32(load64(from)); }
+inline __m256i widen(const std::int8_t* from) { return _mm256_cvtepi8_epi32(load64(from)); }
+inline __m256 widen(const bf16* from) {
+  // Byte indices for a shuffle, where 0xFF gives zero.
+  const __m256i to_high_halves = _mm256_setr_epi32(0x0100FFFF, 0x0302FFFF, 0x0504FFFF, 0x0706FFFF,
+                                                   0x0908FFFF, 0x0B0AFFFF, 0x0D0CFFFF, 0x0F0EFFFF);
+  return _mm256_castsi256_ps(
+      _mm256_shuffle_epi8(_mm256_broadcastsi128_si256(load128(from)), to_high_halves));
+}
+inline __m256i widen(const std::int16_t* from) { return _mm256_cvtepi16_epi32(load128(from)); }
+inline __m256 widen(const fp16* from) { return _mm256_cvtph_ps(load128(from)); }
+inline __m256d widen(const float* from) { return _mm256_cvtps_pd(_mm_loadu_ps(from)); }
+
+// Gather the low bytes within each half of the register, then join the halves.
+inline void narrow(std::uint8_t* to, __m256i a) {
+  const __m256i halves = _mm256_shuffle_epi8(a, _mm256_set1_epi32(0x0C080400));
+  store64(to,
+          _mm_unpacklo_epi32(_mm256_castsi256_si128(halves), _mm256_extracti128_si256(halves, 1)));
+}
+inline void store_picked(void* to, __m256i a, std::int64_t byte_indices) {
+  const __m256i halves = _mm256_shuffle_epi8(a, _mm256_set1_epi64x(byte_indices));
+  store128(to, _mm256_castsi256_si128(_mm256_permute4x64_epi64(halves, 0b1000)));
+}
+inline void narrow(std::uint16_t* to, __m256i a) { store_picked(to, a, 0x0D0C090805040100); }
+inline void narrow(bf16* to, __m256i a) { store_picked(to, a, 0x0F0E0B0A07060302); }
+inline void narrow(fp16* to, __m256 a) { store128(to, to_fp16(a)); }
+inline __m256 round_to_fp16(__m256 a) { return _mm256_cvtph_ps(to_fp16(a)); }
+
+inline __m256 fma(__m256 a, __m256 b, __m256 c) { return _mm256_fmadd_ps(a, b, c); }
+inline __m256d fma(__m256d a, __m256d b, __m256d c) { return _mm256_fmadd_pd(a, b, c); }
+inline __m256 sqrt(__m256 a) { return _mm256_sqrt_ps(a); }
+inline __m256d sqrt(__m256d a) { return _mm256_sqrt_pd(a); }
+inline __m256 max(__m256 a, __m256 b) { return _mm256_max_ps(a, b); }
+inline __m256d max(__m256d a, __m256d b) { return _mm256_max_pd(a, b); }
+inline __m256 min(__m256 a, __m256 b) { return _mm256_min_ps(a, b); }
+inline __m256d min(__m256d a, __m256d b) { return _mm256_min_pd(a, b); }
+inline float largest_lane(__m256 a) {
+  __m128 four = _mm_max_ps(_mm256_castps256_ps128(a), _mm256_extractf128_ps(a, 1));
+  four = _mm_max_ps(four, _mm_movehl_ps(four, four));
+  return _mm_cvtss_f32(_mm_max_ss(four, _mm_movehdup_ps(four)));
+}
+
+}  // namespace native
+}  // namespace
+}  // namespace schuss::detail
+
+#include "simd/vector.hpp"

@@ -1,0 +1,68 @@
+#pragma once
+
+// GCC 12 mistakes the deliberately undefined operands inside its own intrinsics for a fault.
+#if !defined(__clang__)
+#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
+#pragma GCC diagnostic ignored "-Wuninitialized"
+#endif
+
+#include <immintrin.h>
+
+#include <cstdint>
+#include <xsimd/xsimd.hpp>
+
+#include "simd/scalar.hpp"
+
+namespace schuss::detail {
+namespace {
+
+using Arch = xsimd::avx512bw;
+
+namespace native {
+
+inline __m128i load128(const void* from) {
+  return _mm_loadu_si128(static_cast<const __m128i*>(from));
+}
+inline __m256i load256(const void* from) {
+  return _mm256_loadu_si256(static_cast<const __m256i*>(from));
+}
+inline void store128(void* to, __m128i a) { _mm_storeu_si128(static_cast<__m128i*>(to), a); }
+inline void store256(void* to, __m256i a) { _mm256_storeu_si256(static_cast<__m256i*>(to), a); }
+inline __m256i to_fp16(__m512 a) { return _mm512_cvtps_ph(a, _MM_FROUND_TO_NEAREST_INT); }
+
+inline __m512i widen(const std::uint8_t* from) { return _mm512_cvtepu8_epi32(load128(from)); }
+inline __m512i widen(const std::int8_t* from) { return _mm512_cvtepi8_epi32(load128(from)); }
+inline __m512 widen(const bf16* from) {
+  const __m512i to_high_halves = _mm512_slli_epi32(
+      _mm512_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15), 16);
+  return _mm512_castsi512_ps(_mm512_maskz_permutexvar_epi16(0xAAAAAAAA, to_high_halves,
+                                                            _mm512_castsi256_si512(load256(from))));
+}
+inline __m512i widen(const std::int16_t* from) { return _mm512_cvtepi16_epi32(load256(from)); }
+inline __m512 widen(const fp16* from) { return _mm512_cvtph_ps(load256(from)); }
+inline __m512d widen(const float* from) { return _mm512_cvtps_pd(_mm256_loadu_ps(from)); }
+
+inline void narrow(std::uint8_t* to, __m512i a) { store128(to, _mm512_cvtepi32_epi8(a)); }
+inline void narrow(std::uint16_t* to, __m512i a) { store256(to, _mm512_cvtepi32_epi16(a)); }
+inline void narrow(bf16* to, __m512i a) {
+  const __m256i odd = _mm256_setr_epi16(1, 3, 5, 7, 9, 11, 13, 15, 17, 19, 21, 23, 25, 27, 29, 31);
+  store256(to, _mm512_castsi512_si256(_mm512_permutexvar_epi16(_mm512_castsi256_si512(odd), a)));
+}
+inline void narrow(fp16* to, __m512 a) { store256(to, to_fp16(a)); }
+inline __m512 round_to_fp16(__m512 a) { return _mm512_cvtph_ps(to_fp16(a)); }
+
+inline __m512 fma(__m512 a, __m512 b, __m512 c) { return _mm512_fmadd_ps(a, b, c); }
+inline __m512d fma(__m512d a, __m512d b, __m512d c) { return _mm512_fmadd_pd(a, b, c); }
+inline __m512 sqrt(__m512 a) { return _mm512_sqrt_ps(a); }
+inline __m512d sqrt(__m512d a) { return _mm512_sqrt_pd(a); }
+inline __m512 max(__m512 a, __m512 b) { return _mm512_max_ps(a, b); }
+inline __m512d max(__m512d a, __m512d b) { return _mm512_max_pd(a, b); }
+inline __m512 min(__m512 a, __m512 b) { return _mm512_min_ps(a, b); }
+inline __m512d min(__m512d a, __m512d b) { return _mm512_min_pd(a, b); }
+inline float largest_lane(__m512 a) { return _mm512_reduce_max_ps(a); }
+
+}  // namespace native
+}  // namespace
+}  // namespace schuss::detail
+
+#include "simd/vector.hpp"

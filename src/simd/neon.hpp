@@ -1,0 +1,69 @@
+#pragma once
+
+#include <arm_neon.h>
+
+#include <cstdint>
+#include <xsimd/xsimd.hpp>
+
+#include "simd/scalar.hpp"
+
+namespace schuss::detail {
+namespace {
+
+using Arch = xsimd::neon64;
+
+namespace native {
+
+inline uint32x2_t load32(const void* from) {
+  std::uint32_t word = 0;
+  __builtin_memcpy(&word, from, sizeof word);
+  return vdup_n_u32(word);
+}
+
+inline uint32x4_t widen(const std::uint8_t* from) {
+  return vmovl_u16(vget_low_u16(vmovl_u8(vreinterpret_u8_u32(load32(from)))));
+}
+inline uint32x4_t widen(const std::int8_t* from) {
+  return vreinterpretq_u32_s32(
+      vmovl_s16(vget_low_s16(vmovl_s8(vreinterpret_s8_u32(load32(from))))));
+}
+inline float32x4_t widen(const bf16* from) {
+  return vreinterpretq_f32_u32(vshll_n_u16(vld1_u16(&from->bits), 16));
+}
+inline uint32x4_t widen(const std::int16_t* from) {
+  return vreinterpretq_u32_s32(vmovl_s16(vld1_s16(from)));
+}
+inline float32x4_t widen(const fp16* from) {
+  return vcvt_f32_f16(vreinterpret_f16_u16(vld1_u16(&from->bits)));
+}
+inline float64x2_t widen(const float* from) { return vcvt_f64_f32(vld1_f32(from)); }
+
+inline void narrow(std::uint8_t* to, uint32x4_t a) {
+  const uint16x4_t halves = vmovn_u32(a);
+  const std::uint32_t word =
+      vget_lane_u32(vreinterpret_u32_u8(vmovn_u16(vcombine_u16(halves, halves))), 0);
+  __builtin_memcpy(to, &word, sizeof word);
+}
+inline void narrow(std::uint16_t* to, uint32x4_t a) { vst1_u16(to, vmovn_u32(a)); }
+inline void narrow(bf16* to, uint32x4_t a) { vst1_u16(&to->bits, vshrn_n_u32(a, 16)); }
+inline void narrow(fp16* to, float32x4_t a) {
+  vst1_u16(&to->bits, vreinterpret_u16_f16(vcvt_f16_f32(a)));
+}
+inline float32x4_t round_to_fp16(float32x4_t a) { return vcvt_f32_f16(vcvt_f16_f32(a)); }
+
+inline float32x4_t fma(float32x4_t a, float32x4_t b, float32x4_t c) { return vfmaq_f32(c, a, b); }
+inline float64x2_t fma(float64x2_t a, float64x2_t b, float64x2_t c) { return vfmaq_f64(c, a, b); }
+inline float32x4_t sqrt(float32x4_t a) { return vsqrtq_f32(a); }
+inline float64x2_t sqrt(float64x2_t a) { return vsqrtq_f64(a); }
+// Arm's own min and max treat NaN and -0 differently from x86's.
+inline float32x4_t max(float32x4_t a, float32x4_t b) { return vbslq_f32(vcgtq_f32(a, b), a, b); }
+inline float64x2_t max(float64x2_t a, float64x2_t b) { return vbslq_f64(vcgtq_f64(a, b), a, b); }
+inline float32x4_t min(float32x4_t a, float32x4_t b) { return vbslq_f32(vcltq_f32(a, b), a, b); }
+inline float64x2_t min(float64x2_t a, float64x2_t b) { return vbslq_f64(vcltq_f64(a, b), a, b); }
+inline float largest_lane(float32x4_t a) { return vmaxvq_f32(a); }
+
+}  // namespace native
+}  // namespace
+}  // namespace schuss::detail
+
+#include "simd/vector.hpp"

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "simd/scalar.hpp"
+
+namespace schuss::detail {
+namespace {
+
+template <class T>
+using Vector = Scalar<T>;
+
+}  // namespace
+}  // namespace schuss::detail

@@ -1,0 +1,92 @@
+// One lane with Vector's interface and Vector's bits. It is the whole portable target, and the
+// tail of every loop on the others.
+#pragma once
+
+#include <bit>
+#include <cstddef>
+#include <cstdint>
+#include <type_traits>
+
+#include "schuss/half.hpp"
+
+namespace schuss::detail {
+namespace {  // Each target gets its own copy of this and of all that is instantiated with it.
+
+struct ScalarMask {
+  bool raw;
+
+  friend ScalarMask operator&(ScalarMask a, ScalarMask b) { return {a.raw && b.raw}; }
+  friend ScalarMask operator|(ScalarMask a, ScalarMask b) { return {a.raw || b.raw}; }
+  friend bool all(ScalarMask mask) { return mask.raw; }
+};
+
+template <class T>
+struct Scalar {
+  using Element = T;
+  using Mask = ScalarMask;
+  template <class Other>
+  using With = Scalar<Other>;
+  static constexpr std::size_t width = 1;
+
+  T raw;
+
+  Scalar() = default;
+  Scalar(T value) : raw(value) {}
+
+  /// Loads and converts. Integers are extended, and floats are widened.
+  template <class Stored>
+  static Scalar load(const Stored* from) {
+    Stored value;
+    __builtin_memcpy(&value, from, sizeof value);
+    return static_cast<T>(value);  // NOLINT(bugprone-signed-char-misuse): extends the sign
+  }
+  /// Converts and stores. Integers keep their low bits, and fp16 rounds to nearest.
+  template <class Stored>
+  void store(Stored* to) const {
+    const auto value = static_cast<Stored>(raw);
+    __builtin_memcpy(to, &value, sizeof value);
+  }
+  /// Stores the high half of a float's bits.
+  void store(bf16* to) const { (*this >> 16).store(&to->bits); }
+  template <class Other>
+  Scalar<Other> as() const {
+    return std::bit_cast<Other>(raw);
+  }
+
+  friend Scalar operator+(Scalar a, Scalar b) { return a.raw + b.raw; }
+  friend Scalar operator-(Scalar a, Scalar b) { return a.raw - b.raw; }
+  friend Scalar operator*(Scalar a, Scalar b) { return a.raw * b.raw; }
+  friend Scalar operator/(Scalar a, Scalar b) { return a.raw / b.raw; }
+  friend Scalar operator-(Scalar a) { return -a.raw; }
+  friend Scalar operator&(Scalar a, Scalar b) { return a.raw & b.raw; }
+  friend Scalar operator|(Scalar a, Scalar b) { return a.raw | b.raw; }
+  friend Scalar operator<<(Scalar a, int bits) { return a.raw << bits; }
+  friend Scalar operator>>(Scalar a, int bits) { return a.raw >> bits; }
+
+  friend Mask operator<(Scalar a, Scalar b) { return {a.raw < b.raw}; }
+  friend Mask operator<=(Scalar a, Scalar b) { return {a.raw <= b.raw}; }
+  friend Mask operator==(Scalar a, Scalar b) { return {a.raw == b.raw}; }
+  friend Scalar select(Mask mask, Scalar yes, Scalar no) { return mask.raw ? yes : no; }
+
+  /// If either is NaN, these give `b`.
+  friend Scalar max(Scalar a, Scalar b) { return select(b < a, a, b); }
+  friend Scalar min(Scalar a, Scalar b) { return select(a < b, a, b); }
+  friend T largest_lane(Scalar a) { return a.raw; }
+
+  friend Scalar abs(Scalar a) {
+    if constexpr (std::is_same_v<T, float>) return __builtin_fabsf(a.raw);
+    if constexpr (std::is_same_v<T, double>) return __builtin_fabs(a.raw);
+  }
+  friend Scalar sqrt(Scalar a) {
+    if constexpr (std::is_same_v<T, float>) return __builtin_sqrtf(a.raw);
+    if constexpr (std::is_same_v<T, double>) return __builtin_sqrt(a.raw);
+  }
+  friend Scalar fma(Scalar a, Scalar b, Scalar c) {
+    if constexpr (std::is_same_v<T, float>) return __builtin_fmaf(a.raw, b.raw, c.raw);
+    if constexpr (std::is_same_v<T, double>) return __builtin_fma(a.raw, b.raw, c.raw);
+  }
+  friend Scalar round_to_fp16(Scalar a) { return static_cast<float>(fp16(a.raw)); }
+};
+
+}  // namespace
+}  // namespace schuss::detail
