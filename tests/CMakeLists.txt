@@ -1,0 +1,37 @@
+set(suites fused_step guard guest large lookahead minimize optimizer peers precision rules runtime
+           sampler update)
+list(TRANSFORM suites APPEND _test.cpp OUTPUT_VARIABLE sources)
+
+add_executable(schuss_tests ${sources} allocations.cpp main.cpp reference.cpp)
+schuss_set_flags(schuss_tests)
+target_include_directories(schuss_tests PRIVATE ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(schuss_tests PRIVATE schuss schuss_doctest OpenMP::OpenMP_CXX)
+target_compile_definitions(schuss_tests PRIVATE DOCTEST_CONFIG_SUPER_FAST_ASSERTS
+                           SCHUSS_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
+# The tests take longer to compile than to run.
+target_compile_options(schuss_tests PRIVATE $<$<CONFIG:Release>:-O1>)
+
+list(REMOVE_ITEM suites large)
+foreach(suite ${suites})
+  add_test(NAME ${suite} COMMAND schuss_tests --source-file=*/${suite}_test.cpp)
+  set_tests_properties(${suite} PROPERTIES FAIL_REGULAR_EXPRESSION "test cases: +0 ")
+endforeach()
+
+add_executable(schuss_fingerprint fingerprint.cpp)
+schuss_set_flags(schuss_fingerprint)
+target_link_libraries(schuss_fingerprint PRIVATE schuss)
+set(fingerprint ${CMAKE_CROSSCOMPILING_EMULATOR} $<TARGET_FILE:schuss_fingerprint>)
+add_test(NAME same_bits COMMAND ${CMAKE_COMMAND} "-DPROGRAM=${fingerprint}"
+         -DOUTPUT=${PROJECT_BINARY_DIR}/fingerprint.txt -P ${CMAKE_CURRENT_SOURCE_DIR}/same_bits.cmake)
+
+get_target_property(objects schuss SCHUSS_TARGET_OBJECTS)
+add_test(NAME symbols COMMAND ${CMAKE_COMMAND} -DNM=${CMAKE_NM} "-DOBJECTS=${objects}"
+         -P ${CMAKE_CURRENT_SOURCE_DIR}/symbols.cmake)
+
+foreach(way find_package add_subdirectory FetchContent)
+  add_test(NAME consumer_${way} COMMAND ${CMAKE_COMMAND} -DWAY=${way} -DSOURCE=${PROJECT_SOURCE_DIR}
+           -DBUILD=${PROJECT_BINARY_DIR} -DWORK=${CMAKE_CURRENT_BINARY_DIR}/${way}
+           -DCOMPILER=${CMAKE_CXX_COMPILER} -DGENERATOR=${CMAKE_GENERATOR}
+           -P ${CMAKE_CURRENT_SOURCE_DIR}/consumer.cmake)
+  set_tests_properties(consumer_${way} PROPERTIES LABELS consumer)
+endforeach()

@@ -1,0 +1,42 @@
+# Runs PROGRAM (the fingerprint, after any emulator) on every target that this CPU has and on
+# several teams, fails unless all print the same, and writes that to OUTPUT.
+function(fingerprint threads)
+  execute_process(COMMAND ${CMAKE_COMMAND} -E env ${ARGN} ${PROGRAM} ${threads}
+                  OUTPUT_VARIABLE printed ERROR_VARIABLE said RESULT_VARIABLE status)
+  set(printed "${printed}" PARENT_SCOPE)
+  set(said "${said}" PARENT_SCOPE)
+  set(status ${status} PARENT_SCOPE)
+endfunction()
+
+function(expect_same threads)
+  fingerprint(${threads} ${ARGN})
+  if(NOT status EQUAL 0 OR NOT printed STREQUAL expected)
+    file(WRITE ${OUTPUT}.other "${printed}")
+    message(FATAL_ERROR "${threads} threads, ${ARGN}: ${OUTPUT}.other differs from ${OUTPUT}\n${said}")
+  endif()
+  set(said "${said}" PARENT_SCOPE)
+endfunction()
+
+fingerprint(1 SCHUSS_TARGET=unknown)
+if(status EQUAL 0 OR NOT said MATCHES "SCHUSS_TARGET is \"unknown\"; this CPU runs ([a-z0-9, ]+)")
+  message(FATAL_ERROR "An unknown target was not refused: ${said}")
+endif()
+string(REPLACE ", " ";" targets ${CMAKE_MATCH_1})
+
+fingerprint(1 --unset=SCHUSS_TARGET)
+set(expected "${printed}")
+file(WRITE ${OUTPUT} "${expected}")
+list(GET targets -1 best)
+if(NOT said MATCHES "target ${best}" OR NOT expected MATCHES "minimize")
+  message(FATAL_ERROR "The best target is ${best}, but: ${said}")
+endif()
+
+foreach(target ${targets})
+  expect_same(2 SCHUSS_TARGET=${target})
+  if(NOT said MATCHES "target ${target}")
+    message(FATAL_ERROR "${target} was forced, but: ${said}")
+  endif()
+endforeach()
+expect_same(5 OMP_WAIT_POLICY=passive)
+expect_same(8 OMP_THREAD_LIMIT=2)
+expect_same(8 OMP_DYNAMIC=true)
