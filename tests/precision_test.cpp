@@ -177,6 +177,7 @@ TEST_CASE("an outlier in a block does not make its neighbours leap") {
           gradient[0] = outlier * 1e-3F;
           model.params.assign(Floats(128));
           model.step(gradient);
+          model.params.set(0, 0);  // Only the neighbours count.
           REQUIRE(largest_difference(model.params.values(), Floats(128)) < 4);
         }
         CHECK(std::ranges::min(model.optimizer.state(
