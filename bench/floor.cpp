@@ -45,16 +45,22 @@ WIDEST_VECTORS void rewrite_lines(const Streams& streams, std::size_t begin, std
   }
 }
 
-WIDEST_VECTORS void read_lines(const Streams& streams, std::size_t begin, std::size_t end) {
-  const auto* read = static_cast<const Line*>(streams.read.data);
+WIDEST_VECTORS void read_lines(const Streams& streams, std::size_t count, std::size_t begin,
+                               std::size_t end) {
+  const Line* read[4];  // Spare entries repeat the first array, which costs nothing.
+  for (std::size_t k = 0; k < 4; ++k) {
+    read[k] = static_cast<const Line*>(k == 0 || k >= count ? streams.read.data
+                                                            : streams.written[k - 1].data);
+  }
   Line seen{};
-  for (std::size_t i = begin; i < end; ++i) seen |= read[i];
+  for (std::size_t i = begin; i < end; ++i)
+    seen |= read[0][i] | read[1][i] | read[2][i] | read[3][i];
   std::uint32_t any = 0;
   for (std::size_t lane = 0; lane < 16; ++lane) any |= seen[lane];
   if ((any & zero) != 0) zero = 0;
 }
 
-void touch(std::span<const Streams> tensors, bool survey, int threads) {
+void touch(std::span<const Streams> tensors, std::size_t surveyed, int threads) {
   const auto my_share = [&](std::size_t rank, std::size_t team, auto pass) {
     const std::size_t lines = tensors[0].read.bytes / sizeof(Line);
     if (tensors.size() == 1)
@@ -65,9 +71,11 @@ void touch(std::span<const Streams> tensors, bool survey, int threads) {
     }
   };
   const auto passes = [&](std::size_t rank, std::size_t team) {
-    if (survey)
-      my_share(rank, team,
-               [](const Streams& s, std::size_t b, std::size_t e) { read_lines(s, b, e); });
+    if (surveyed != 0) {
+      my_share(rank, team, [=](const Streams& s, std::size_t b, std::size_t e) {
+        read_lines(s, surveyed, b, e);
+      });
+    }
     my_share(rank, team,
              [](const Streams& s, std::size_t b, std::size_t e) { rewrite_lines(s, b, e); });
   };

@@ -18,8 +18,8 @@ struct Streams {
   std::vector<Stream> written;
 };
 
-/// Reads every array and writes the written ones back unchanged, in one pass. With `survey`, a
-/// pass that only reads `read` comes first.
-void touch(std::span<const Streams> tensors, bool survey, int threads);
+/// Reads every array and writes the written ones back unchanged, in one pass. Before it comes a
+/// pass that only reads the first `surveyed` arrays, counting from `read`.
+void touch(std::span<const Streams> tensors, std::size_t surveyed, int threads);
 
 }  // namespace bench

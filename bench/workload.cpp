@@ -29,12 +29,18 @@ void fill_randomly(void* array, std::size_t size, float scale, std::size_t seed)
     std::copy_n(values, std::min(period, size - at), values + at);
 }
 
+std::size_t arrays_surveyed(const Case& description) {
+  if (description.rule.starts_with("LAMB")) return 4;
+  if (description.rule.starts_with("LARS")) return 2;
+  return description.max_norm != 0 || description.rule.starts_with("NormalizedSGD") ? 1 : 0;
+}
+
 }  // namespace
 
 Workload::Workload(const Case& description)
     : case_(description),
       optimizer_(schuss::parse_rule(case_.rule), {.threads = case_.threads}),
-      reads_gradients_first_(case_.max_norm != 0) {
+      surveyed_(arrays_surveyed(case_)) {
   for (std::size_t tensor = 0; tensor < case_.tensors; ++tensor) {
     const schuss::MutableArray params = random_array(0.1F);
     const schuss::MutableArray grads = random_array(0.01F);
@@ -46,8 +52,7 @@ Workload::Workload(const Case& description)
     }
     streams_.push_back(streams);
   }
-  // A rule with a norm shows it by measuring one. This step also faults the state's pages in.
-  reads_gradients_first_ = reads_gradients_first_ || optimizer_.step().grad_norm >= 0;
+  // Faults the state's pages in.
   step();
 }
 
@@ -70,9 +75,7 @@ void Workload::step() {
   }
 }
 
-void Workload::floor() const {
-  touch(streams_, reads_gradients_first_, static_cast<int>(case_.threads));
-}
+void Workload::floor() const { touch(streams_, surveyed_, static_cast<int>(case_.threads)); }
 
 double Workload::bytes_held() const {
   std::size_t bytes = 0;
@@ -84,8 +87,11 @@ double Workload::bytes_held() const {
 }
 
 double Workload::bytes_moved() const {
-  const auto gradient_bytes = static_cast<double>(parameters() * item_bytes(case_.format));
-  return 2 * bytes_held() - (reads_gradients_first_ ? 0 : gradient_bytes);
+  const auto array_bytes = static_cast<double>(parameters() * item_bytes(case_.format));
+  double bytes = 2 * bytes_held() - array_bytes + (surveyed_ > 0 ? array_bytes : 0);
+  for (std::size_t k = 1; k < surveyed_; ++k)
+    bytes += static_cast<double>(streams_[0].written[k - 1].bytes * case_.tensors);
+  return bytes;
 }
 
 }  // namespace bench

@@ -50,7 +50,8 @@ class Workload {
 
   Case case_;
   schuss::Optimizer optimizer_;
-  bool reads_gradients_first_;
+  /// How many arrays a step must read before it can update: gradients, parameters, state.
+  std::size_t surveyed_;
   std::vector<std::unique_ptr<void, decltype(&std::free)>> memory_;
   std::vector<Streams> streams_;
 };

@@ -26,13 +26,15 @@ target_link_libraries(schuss PRIVATE OpenMP::OpenMP_CXX Threads::Threads)
 
 # One object for each instruction set, and the only place where its flags apply. The linker keeps
 # one arbitrary copy of an inline function, so these objects must share none: they are optimised,
-# which inlines the few they use, and kept out of LTO, in every configuration.
+# which inlines the few they use, and kept out of LTO, in every configuration. GCC's jump
+# threading would copy the loops' bodies for each mix of formats.
 function(schuss_add_target name)
   add_library(schuss_${name} OBJECT targets/${name}.cpp)
   schuss_set_flags(schuss_${name})
   target_include_directories(schuss_${name} PRIVATE ${PROJECT_SOURCE_DIR}/include .)
   target_link_libraries(schuss_${name} PRIVATE schuss_xsimd)
-  target_compile_options(schuss_${name} PRIVATE -O2 -fno-lto -fno-tree-vectorize ${ARGN})
+  target_compile_options(schuss_${name} PRIVATE -O2 -fno-lto -fno-tree-vectorize
+                         $<$<CXX_COMPILER_ID:GNU>:-fno-thread-jumps> ${ARGN})
   set_target_properties(schuss_${name} PROPERTIES INTERPROCEDURAL_OPTIMIZATION OFF UNITY_BUILD OFF)
   target_sources(schuss PRIVATE $<TARGET_OBJECTS:schuss_${name}>)
   set_property(TARGET schuss APPEND PROPERTY SCHUSS_TARGET_OBJECTS $<TARGET_OBJECTS:schuss_${name}>)

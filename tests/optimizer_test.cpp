@@ -130,7 +130,7 @@ TEST_CASE("shares of a plan cover every element once, past 32 bits too") {
     for (std::size_t& size : sizes) size = engine() % (std::size_t{1} << engine() % 20);
     if (trial % 4 == 0) sizes.back() = (std::size_t{1} << 32) + 17;
     detail::Plan plan;
-    for (std::size_t i = 0; i < sizes.size(); ++i) plan.append(i, sizes[i]);
+    for (std::size_t i = 0; i < sizes.size(); ++i) plan.append(i, 0, sizes[i]);
 
     const std::size_t parts = 1 + engine() % 9;
     const std::size_t granule = trial % 2 == 0 ? 128 : 4096;

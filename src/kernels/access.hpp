@@ -43,18 +43,24 @@ struct OpenLayout {
 template <class V>
 constexpr bool is_double = std::is_same_v<typename V::Element, double>;
 
+/// From 16 bits to double. A whole vector of floats would read past the end, hence the padding.
+template <class V, class Half>
+V widen_twice(const Half* from) {
+  using Floats = typename V::template With<float>;
+  Half padded[Floats::width] = {};
+  __builtin_memcpy(padded, from, V::width * sizeof(Half));
+  float floats[Floats::width];
+  Floats::load(padded).store(floats);
+  return V::load(floats);
+}
+
 template <class V>
 [[gnu::always_inline]] inline V load_floats(const void* array, Format format, std::size_t i) {
   if constexpr (is_double<V>) {
     if (format == Format::f64) return V::load(element<double>(array, i));
     if (format == Format::f32) return V::load(element<float>(array, i));
-    // A vector of floats would read past the end, so the 16-bit values go through a padded one.
-    using Floats = typename V::template With<float>;
-    std::uint16_t padded[Floats::width] = {};
-    __builtin_memcpy(padded, element<std::uint16_t>(array, i), V::width * sizeof(std::uint16_t));
-    float floats[Floats::width];
-    load_floats<Floats>(padded, format, 0).store(floats);
-    return V::load(floats);
+    return format == Format::bf16 ? widen_twice<V>(element<bf16>(array, i))
+                                  : widen_twice<V>(element<fp16>(array, i));
   } else {
     if (format == Format::f32) return V::load(element<float>(array, i));
     if (format == Format::bf16) return V::load(element<bf16>(array, i));

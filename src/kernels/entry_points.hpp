@@ -14,53 +14,32 @@ std::size_t body_end(std::size_t begin, std::size_t end) {
   return end - (end - begin) % Vector<T>::width;
 }
 
-inline const OpenKernels<float>& open_floats(const FormulaKernels& kernels,
-                                             const Operands& operands) {
+inline const OpenKernels& find_open(const FormulaKernels& kernels, const Operands& operands) {
+  if (operands.param_format == Format::f64) return kernels.doubles;
   return operands.state_format == Format::q8 ? kernels.q8 : kernels.floats;
 }
 
 inline std::size_t update_range(const Operands& operands, const Recipe& recipe, std::size_t begin,
                                 std::size_t end, const Operands& next) {
   const FormulaKernels& kernels = formula_kernels(recipe);
-  BodyAndTail<SweepFunction> sweep = kernels.doubles.update;
-  std::size_t middle = body_end<double>(begin, end);
-  if (operands.param_format != Format::f64) {
-    sweep = open_floats(kernels, operands).update;
-    if (const SweepFunction fixed = find_fixed(kernels, operands, recipe)) sweep.body = fixed;
-    middle = body_end<float>(begin, end);
-    // One loop must see the whole of a block.
-    if (operands.state_format == Format::q8 && middle != end) middle -= middle % Q8Block::size;
-  }
+  BodyAndTail<SweepFunction> sweep = find_open(kernels, operands).update;
+  if (const SweepFunction fixed = find_fixed(kernels, operands, recipe)) sweep.body = fixed;
+  std::size_t middle = operands.param_format == Format::f64 ? body_end<double>(begin, end)
+                                                            : body_end<float>(begin, end);
+  // One loop must see the whole of a block.
+  if (operands.state_format == Format::q8 && middle != end) middle -= middle % Q8Block::size;
   return (begin == middle ? 0 : sweep.body(operands, recipe, begin, middle, next)) +
          (middle == end ? 0 : sweep.tail(operands, recipe, middle, end, next));
 }
 
-template <class T>
-SumsOfSquares measure_as(const OpenKernels<T>& kernels, const Operands& operands,
-                         const Recipe& recipe, std::size_t begin, std::size_t end) {
-  constexpr std::size_t tile = 512;
-  alignas(64) T directions[tile];
-  alignas(64) T params[tile];
-  SumsOfSquares sums;
-  for (std::size_t at = begin; at < end; at += tile) {
-    const std::size_t stop = smaller(at + tile, end);
-    const std::size_t middle = body_end<T>(at, stop);
-    kernels.trace.body(operands, recipe, at, middle, directions, params);
-    if (middle != stop)
-      kernels.trace.tail(operands, recipe, middle, stop, directions + (middle - at),
-                         params + (middle - at));
-    sums.direction += sum_of_squares(directions, stop - at);
-    sums.params += sum_of_squares(params, stop - at);
-  }
-  return sums;
-}
-
 inline SumsOfSquares measure_range(const Operands& operands, const Recipe& recipe,
                                    std::size_t begin, std::size_t end) {
-  const FormulaKernels& kernels = formula_kernels(recipe);
-  return operands.param_format == Format::f64
-             ? measure_as(kernels.doubles, operands, recipe, begin, end)
-             : measure_as(open_floats(kernels, operands), operands, recipe, begin, end);
+  const auto& measure = find_open(formula_kernels(recipe), operands).measure;
+  const std::size_t middle = end - (end - begin) % group_size;
+  const SumsOfSquares body = measure.body(operands, recipe, begin, middle);
+  const SumsOfSquares rest =
+      middle == end ? SumsOfSquares{} : measure.tail(operands, recipe, middle, end);
+  return {body.direction + rest.direction, body.params + rest.params};
 }
 
 inline double sum_range_of_squares(const void* data, Format format, std::size_t begin,

@@ -21,20 +21,19 @@ struct BodyAndTail {
   Function tail = nullptr;
 };
 
-template <class T>
 struct OpenKernels {
   BodyAndTail<SweepFunction> update;
   /// Null unless the rule has a norm.
-  BodyAndTail<void (*)(const Operands&, const Recipe&, std::size_t, std::size_t, T*, T*)> trace;
+  BodyAndTail<SumsOfSquares (*)(const Operands&, const Recipe&, std::size_t, std::size_t)> measure;
 };
 
 constexpr std::size_t fixed_state_count = 3;
 constexpr std::size_t fixed_params_count = 5;
 
 struct FormulaKernels {
-  OpenKernels<float> floats;
-  OpenKernels<float> q8;
-  OpenKernels<double> doubles;
+  OpenKernels floats;
+  OpenKernels q8;
+  OpenKernels doubles;
   /// Indexed by state format and by kind of parameters. Null where the open kernel has to do.
   std::array<std::array<SweepFunction, fixed_params_count>, fixed_state_count> fixed;
 };
@@ -49,13 +48,13 @@ constexpr bool uses(Format format) {
 }
 
 template <class Formula, class T, bool Q8 = false>
-constexpr OpenKernels<T> open_kernels() {
+constexpr OpenKernels open_kernels() {
   using Body = Sweep<Formula, OpenLayout<Q8>, Vector<T>>;
   using Tail = Sweep<Formula, OpenLayout<Q8>, Scalar<T>>;
-  OpenKernels<T> kernels{{Body::update, Tail::update}, {}};
+  OpenKernels kernels{{Body::update, Tail::update}, {}};
   if constexpr (requires(typename Formula::template Coefficients<Scalar<T>> c, Scalar<T> v,
                          State<Scalar<T>> s) { Formula::direction(c, v, v, s); }) {
-    kernels.trace = {Body::trace, Tail::trace};
+    kernels.measure = {Body::measure_groups, Tail::measure_rest};
   }
   return kernels;
 }
@@ -76,8 +75,9 @@ constexpr std::array<SweepFunction, fixed_params_count> fixed_kernels() {
 /// The kernel with this tensor's formats compiled in, or null if there is none.
 inline SweepFunction find_fixed(const FormulaKernels& kernels, const Operands& operands,
                                 const Recipe& recipe) {
-  if (operands.grad_format != operands.param_format || operands.copy != nullptr ||
-      operands.bounded || operands.average != nullptr || recipe.max_value != 0) {
+  if (operands.param_format == Format::f64 || operands.grad_format != operands.param_format ||
+      operands.copy != nullptr || operands.bounded || operands.average != nullptr ||
+      recipe.max_value != 0) {
     return nullptr;
   }
   const auto& row = kernels.fixed[operands.state_format == Format::f32

@@ -3,60 +3,78 @@
 
 #include <type_traits>
 
+#include "kernels/access.hpp"
 #include "kernels/lanes.hpp"
 
 namespace schuss::detail {
 namespace {
 
-/// Element i goes to running sum i % 32, and the sums are then folded in halves. In double, the
-/// square of any float is exact and no count of them overflows.
-template <class Stored>
-[[gnu::flatten, gnu::noinline]] double sum_of_squares(const Stored* values, std::size_t size) {
-  using Wide = Vector<double>;
-  constexpr std::size_t lanes = 32;
-  constexpr std::size_t vectors = lanes / Wide::width;
+/// Elements are summed in groups of this many, and those left over one by one.
+constexpr std::size_t group_size = 32;
 
-  Wide sums[vectors];
+/// Element i of each group goes to running sum i, and the sums are then folded in halves. In
+/// double, the square of any float is exact and no count of them overflows.
+class SquareSum {
+  using Wide = Vector<double>;
+
+ public:
+  SquareSum() {
 #pragma GCC unroll 32
-  for (Wide& sum : sums) sum = 0.0;
-  const auto absorb = [&](const auto* group) {
+    for (Wide& sum : sums_) sum = 0.0;
+  }
+
+  /// Of floats or doubles.
+  template <class T>
+  [[gnu::always_inline]] void add_group(const T* group) {
 #pragma GCC unroll 32
     for (std::size_t k = 0; k < vectors; ++k) {
       const Wide value = Wide::load(group + k * Wide::width);
-      sums[k] = fma(value, value, sums[k]);
-    }
-  };
-  std::size_t i = 0;
-  for (; i + lanes <= size; i += lanes) {
-    __builtin_prefetch(reinterpret_cast<const char*>(values + i) + 2048);
-    if constexpr (sizeof(Stored) == 2) {
-      float widened[lanes];
-#pragma GCC unroll 32
-      for (std::size_t k = 0; k < lanes; k += Vector<float>::width) {
-        Vector<float>::load(values + i + k).store(widened + k);
-      }
-      absorb(widened);
-    } else {
-      absorb(values + i);
+      sums_[k] = fma(value, value, sums_[k]);
     }
   }
 
-  double folded[lanes];
+  [[gnu::always_inline]] double total() const {
+    double folded[group_size];
 #pragma GCC unroll 32
-  for (std::size_t k = 0; k < vectors; ++k) sums[k].store(folded + k * Wide::width);
+    for (std::size_t k = 0; k < vectors; ++k) sums_[k].store(folded + k * Wide::width);
 #pragma GCC unroll 5
-  for (std::size_t half = lanes / 2; half > 0; half /= 2) {
-    for_lanes<double>(half, [&]<class V>(V, std::size_t k) {
-      (V::load(folded + k) + V::load(folded + k + half)).store(folded + k);
-    });
+    for (std::size_t half = group_size / 2; half > 0; half /= 2) {
+      for_lanes<double>(half, [&]<class V>(V, std::size_t k) {
+        (V::load(folded + k) + V::load(folded + k + half)).store(folded + k);
+      });
+    }
+    return folded[0];
   }
-  Scalar<double> total = folded[0];
-  for (; i < size; ++i) {
-    using Loaded = Scalar<std::conditional_t<sizeof(Stored) == 2, float, double>>;
-    const Scalar<double> value = static_cast<double>(Loaded::load(values + i).raw);
-    total = fma(value, value, total);
+
+ private:
+  static constexpr std::size_t vectors = group_size / Wide::width;
+  Wide sums_[vectors];
+};
+
+inline double plus_square(double sum, Scalar<double> value) { return fma(value, value, sum).raw; }
+
+template <class Stored>
+[[gnu::flatten, gnu::noinline]] double sum_of_squares(const Stored* values, std::size_t size) {
+  SquareSum sum;
+  std::size_t i = 0;
+  for (; i + group_size <= size; i += group_size) {
+    const Upcoming upcoming(values, FormatOf<Stored>::value, 4096 / sizeof(Stored));
+    upcoming.prefetch(FormatOf<Stored>::value, i);
+    if constexpr (sizeof(Stored) == 2) {
+      float widened[group_size];
+#pragma GCC unroll 32
+      for (std::size_t k = 0; k < group_size; k += Vector<float>::width)
+        Vector<float>::load(values + i + k).store(widened + k);
+      sum.add_group(widened);
+    } else {
+      upcoming.prefetch(FormatOf<Stored>::value, i + group_size / 2);
+      sum.add_group(values + i);
+    }
   }
-  return total.raw;
+  double total = sum.total();
+  using Loaded = Scalar<std::conditional_t<sizeof(Stored) == 2, float, double>>;
+  for (; i < size; ++i) total = plus_square(total, Loaded::load(values + i).raw);
+  return total;
 }
 
 [[gnu::flatten]] inline void add(float* sum, const float* a, const float* b, std::size_t size) {

@@ -9,6 +9,7 @@
 
 #include "kernels/access.hpp"
 #include "kernels/q8_codec.hpp"
+#include "kernels/reduce.hpp"
 #include "rules/definition.hpp"
 #include "rules/recipe.hpp"
 
@@ -22,6 +23,9 @@ class Sweep {
   using Coefficients = typename Formula::template Coefficients<V>;
   static constexpr auto state_arrays = std::make_index_sequence<array_count(Formula::state)>{};
   static constexpr bool looks_ahead = requires { requires Formula::looks_ahead; };
+  static constexpr bool direction_reads_state = requires {
+    requires Formula::direction_reads_state;
+  };
 
  public:
   /// Steps elements [begin, end), one or more whole V. Returns how many the guard held back.
@@ -39,25 +43,40 @@ class Sweep {
     return sweep.held_back_;
   }
 
-  /// Writes the vectors whose norms the rule needs, from index 0, and changes nothing else.
-  [[gnu::flatten, gnu::noinline]] static void trace(const Operands& operands, const Recipe& recipe,
-                                                    std::size_t begin, std::size_t end,
-                                                    T* directions, T* params) {
+  /// The sums of squares that the rule's norms need, over whole groups. Changes nothing.
+  [[gnu::flatten, gnu::noinline]] static SumsOfSquares measure_groups(const Operands& operands,
+                                                                      const Recipe& recipe,
+                                                                      std::size_t begin,
+                                                                      std::size_t end) {
     Sweep sweep(operands, recipe);
-    for (std::size_t i = begin; i != end; i += V::width) {
-      sweep.prefetch(i);
-      const V p = load_params<Layout, V>(sweep.arrays_, i);
-      sweep.for_q8([&](auto k, auto& stream, auto) {
-        stream.seek(element<Q8Block>(operands.state[k], i / Q8Block::size));
-      });
-      State<V> s = sweep.state_at(i, i % Q8Block::size);
-      const V direction =
-          Formula::direction(sweep.rule_, p, sweep.conditioned(sweep.scaled_gradient(i), p), s);
-      // An element that the guard will hold back must not spoil the norms of the others.
-      const auto usable = is_finite(direction) & is_finite(p);
-      select(usable, direction, V(0)).store(directions + (i - begin));
-      select(usable, p, V(0)).store(params + (i - begin));
+    SquareSum direction_sum;
+    SquareSum param_sum;
+    for (std::size_t group = begin; group != end; group += group_size) {
+      T directions[group_size];
+      T params[group_size];
+#pragma GCC unroll 2
+      for (std::size_t k = 0; k < group_size; k += V::width)
+        sweep.trace(group + k, directions + k, params + k);
+      direction_sum.add_group(directions);
+      param_sum.add_group(params);
     }
+    return {direction_sum.total(), param_sum.total()};
+  }
+
+  /// The same for the elements left over.
+  [[gnu::flatten, gnu::noinline]] static SumsOfSquares measure_rest(const Operands& operands,
+                                                                    const Recipe& recipe,
+                                                                    std::size_t begin,
+                                                                    std::size_t end) {
+    Sweep sweep(operands, recipe);
+    SumsOfSquares sums;
+    for (std::size_t i = begin; i != end; ++i) {
+      T direction = 0;
+      T param = 0;
+      sweep.trace(i, &direction, &param);
+      sums = {plus_square(sums.direction, direction), plus_square(sums.params, param)};
+    }
+    return sums;
   }
 
  private:
@@ -209,11 +228,26 @@ class Sweep {
     });
   }
 
-  /// The hardware's own prefetching falls behind while the loop computes. The best distance is
-  /// about 8 KB over all arrays.
+  [[gnu::always_inline]] void trace(std::size_t i, T* direction_out, T* param_out) {
+    prefetch(i, direction_reads_state);
+    for_q8([&](auto k, auto& stream, auto) {
+      stream.seek(element<Q8Block>(arrays_.state[k], i / Q8Block::size));
+    });
+    const V p = load_params<Layout, V>(arrays_, i);
+    State<V> s = state_at(i, i % Q8Block::size);
+    const V direction = Formula::direction(rule_, p, conditioned(scaled_gradient(i), p), s);
+    // An element that the guard will hold back must not spoil the norms of the others.
+    const auto usable = is_finite(direction) & is_finite(p);
+    select(usable, direction, V(0)).store(direction_out);
+    select(usable, p, V(0)).store(param_out);
+  }
+
+  /// In elements. The hardware's own prefetching falls behind while the loop computes. A loop that
+  /// moves fewer bytes can look further ahead before it crowds L1.
   std::size_t prefetch_distance() const {
-    return Layout::params(arrays_) == Format::f32 && Layout::state(arrays_) == Format::f32 ? 512
-                                                                                           : 1024;
+    const bool wide =
+        Layout::params(arrays_) == Format::f32 && Layout::state(arrays_) == Format::f32;
+    return wide && state_arrays.size() != 0 ? 768 : 1024;
   }
 
   void aim_prefetch(const Operands& source, std::size_t shift) {
@@ -225,12 +259,13 @@ class Sweep {
     });
   }
 
-  void prefetch(std::size_t i) const {
+  void prefetch(std::size_t i, bool with_state = true) const {
     upcoming_grads_.prefetch(Layout::grads(arrays_), i);
     upcoming_params_.prefetch(Layout::params(arrays_), i);
     if (Layout::has_master(arrays_))
       upcoming_master_.prefetch(master_format(Layout::params(arrays_)), i);
-    for_state([&](auto k, Format format) { upcoming_state_[k].prefetch(format, i); });
+    if (with_state)
+      for_state([&](auto k, Format format) { upcoming_state_[k].prefetch(format, i); });
   }
 
   V scaled_gradient(std::size_t i) const {
@@ -263,8 +298,9 @@ class Sweep {
   void constrain(std::size_t i, V& p, State<V>& s) const {
     const auto bound = [&](std::size_t side) {
       const void* each = arrays_.bound_arrays[side];
-      return each != nullptr ? load_floats<V>(each, Layout::params(arrays_), i)
-                             : V(static_cast<T>(arrays_.bounds[side]));
+      return each != nullptr
+                 ? load_floats<V>(each, is_double<V> ? Format::f64 : Layout::params(arrays_), i)
+                 : V(static_cast<T>(arrays_.bounds[side]));
     };
     const V free = true_parameter(p, s);
     const V held = min(bound(1), max(bound(0), free));

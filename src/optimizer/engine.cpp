@@ -164,7 +164,7 @@ void Engine::refresh_plan() {
       claims_.insert(tensor.spare_claim, extent, index, Role::grads);
     }
     const Group& owner = groups[tensor.group];
-    plan.append(index, tensor.operands.size);
+    plan.append(index, tensor.group, tensor.operands.size);
     census.work += (tensor.operands.size + Plan::cost_of_a_tensor) *
                    cost_of_an_element(tensor.operands, owner.layout);
     if (!tensor.gradient_writable) census.const_gradient = &tensor;

@@ -18,6 +18,7 @@ class Plan {
 
   struct Entry {
     std::size_t tensor;
+    std::size_t group;
     std::size_t size;
     /// Where the tensor begins on the line of all work, and among all chunks.
     std::size_t start;
@@ -33,14 +34,19 @@ class Plan {
   }
   void reserve(std::size_t tensors) { entries_.reserve(tensors); }
 
-  void append(std::size_t tensor, std::size_t size) {
-    entries_.push_back({tensor, size, length_, chunk_count_});
+  void append(std::size_t tensor, std::size_t group, std::size_t size) {
+    entries_.push_back({tensor, group, size, length_, chunk_count_});
     length_ += size + cost_of_a_tensor;
     chunk_count_ += entries_.back().chunk_count();
   }
 
   std::span<const Entry> entries() const { return entries_; }
   std::size_t chunk_count() const { return chunk_count_; }
+  /// The entry `distance` after this one, or else the last.
+  const Entry& after(const Entry& entry, std::size_t distance) const {
+    return entries_[std::min(static_cast<std::size_t>(&entry - entries_.data()) + distance,
+                             entries_.size() - 1)];
+  }
 
   /// Calls visit(entry, begin, end) for each piece of share `part`. Tensors are cut only at
   /// multiples of `granule`, a power of two.

@@ -63,7 +63,13 @@ class Stepper::Worker {
     if (!read_gradients()) return skip();
     std::size_t held_back = 0;
     for_my_pieces([&](const Plan::Entry& entry, std::size_t begin, std::size_t end) {
-      const Plan::Entry& next = &entry == &engine_.plan.entries().back() ? entry : (&entry)[1];
+      const Plan::Entry& next = engine_.plan.after(entry, 1);
+      // The arrays push the records out of the cache, and a small tensor is soon done.
+      const Plan::Entry& later = engine_.plan.after(entry, 2);
+      __builtin_prefetch(&operands(later).params);
+      __builtin_prefetch(&operands(later).average);
+      __builtin_prefetch(&engine_.clocks[later.tensor]);
+      __builtin_prefetch(&engine_.plan.after(entry, 6));
       held_back += stepper_.kernels_.update(operands(entry), recipe(entry, true), begin, end,
                                             operands(next));
     });
@@ -157,9 +163,7 @@ class Stepper::Worker {
   const Operands& operands(const Plan::Entry& entry) const {
     return engine_.tensors[entry.tensor].operands;
   }
-  const Group& group(const Plan::Entry& entry) const {
-    return engine_.groups[engine_.tensors[entry.tensor].group];
-  }
+  const Group& group(const Plan::Entry& entry) const { return engine_.groups[entry.group]; }
   std::span<const Partial> partials(const Plan::Entry& entry) const {
     return std::span(engine_.partials).subspan(entry.first_chunk, entry.chunk_count());
   }
@@ -262,7 +266,7 @@ StepResult Stepper::finish() {
   Clock last;
   Clock next;
   for (const Plan::Entry& entry : engine_.plan.entries()) {
-    const Group& group = engine_.groups[engine_.tensors[entry.tensor].group];
+    const Group& group = engine_.groups[entry.group];
     Clock& clock = engine_.clocks[entry.tensor];
     if (!group.has_history) {
       ++clock.step;

@@ -36,7 +36,7 @@ struct NamedArray {
   ArrayView array;
 };
 
-struct alignas(cache_line) Tensor {
+struct Tensor {
   /// Checks the arrays and allocates the state. Writes to none of the caller's.
   Tensor(const StateLayout& layout, MutableArray params, ArrayView grads,
          const TensorOptions& options, std::int64_t seed, std::size_t index);

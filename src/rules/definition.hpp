@@ -35,7 +35,7 @@ namespace schuss::detail {
 /// vector of elements. The loop has already scaled g and applied weight decay. Optional members:
 ///
 ///   looks_ahead           true if p is not the true parameter
-///   direction(c, p, g, s) the vector whose norm the rule needs
+///   direction(c, p, g, s) the vector whose norm the rule needs, and direction_reads_state
 ///   finish(c, p, s)       runs on p once it is within its bounds
 template <class Options>
 struct Definition;

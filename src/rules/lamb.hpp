@@ -10,6 +10,7 @@ namespace schuss::detail {
 
 struct LambFormula {
   static constexpr StateLayout state{first_moment, second_moment};
+  static constexpr bool direction_reads_state = true;
 
   template <class T>
   struct Coefficients {

@@ -12,6 +12,12 @@
 namespace schuss::detail {
 namespace {  // Each target gets its own copy of this and of all that is instantiated with it.
 
+// Out of line: inlined, these would be half the code of every scalar loop.
+[[gnu::noinline, gnu::flatten, gnu::const]] inline float from_fp16(fp16 value) {
+  return static_cast<float>(value);
+}
+[[gnu::noinline, gnu::flatten, gnu::const]] inline fp16 to_fp16(float value) { return fp16(value); }
+
 struct ScalarMask {
   bool raw;
 
@@ -40,12 +46,15 @@ struct Scalar {
     __builtin_memcpy(&value, from, sizeof value);
     return static_cast<T>(value);  // NOLINT(bugprone-signed-char-misuse): extends the sign
   }
+  static Scalar load(const fp16* from) { return from_fp16(*from); }
+
   /// Converts and stores. Integers keep their low bits, and fp16 rounds to nearest.
   template <class Stored>
   void store(Stored* to) const {
     const auto value = static_cast<Stored>(raw);
     __builtin_memcpy(to, &value, sizeof value);
   }
+  void store(fp16* to) const { *to = to_fp16(raw); }
   /// Stores the high half of a float's bits.
   void store(bf16* to) const { (*this >> 16).store(&to->bits); }
   template <class Other>
@@ -85,7 +94,7 @@ struct Scalar {
     if constexpr (std::is_same_v<T, float>) return __builtin_fmaf(a.raw, b.raw, c.raw);
     if constexpr (std::is_same_v<T, double>) return __builtin_fma(a.raw, b.raw, c.raw);
   }
-  friend Scalar round_to_fp16(Scalar a) { return static_cast<float>(fp16(a.raw)); }
+  friend Scalar round_to_fp16(Scalar a) { return from_fp16(to_fp16(a.raw)); }
 };
 
 }  // namespace
