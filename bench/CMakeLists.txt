@@ -5,9 +5,20 @@ target_link_libraries(schuss_workload PUBLIC schuss PRIVATE OpenMP::OpenMP_CXX)
 add_executable(schuss_bench steps.cpp)
 target_link_libraries(schuss_bench PRIVATE schuss_workload benchmark::benchmark)
 
-add_library(schuss_bridge MODULE bridge.cpp)
+add_library(schuss_bridge MODULE bridge.cpp fit_bridge.cpp)
 target_link_libraries(schuss_bridge PRIVATE schuss_workload)
 
 foreach(target schuss_workload schuss_bench schuss_bridge)
   schuss_set_flags(${target})
 endforeach()
+
+# A peer, built as fast as it goes, and only where `./run bench --peers` has installed it.
+find_path(SCHUSS_ensmallen_INCLUDE_DIR ensmallen.hpp)
+if(SCHUSS_ensmallen_INCLUDE_DIR)
+  find_package(Armadillo REQUIRED)
+  add_library(schuss_ensmallen MODULE EXCLUDE_FROM_ALL ensmallen_fit.cpp)
+  target_include_directories(schuss_ensmallen SYSTEM PRIVATE ${SCHUSS_ensmallen_INCLUDE_DIR})
+  target_compile_definitions(schuss_ensmallen PRIVATE ARMA_NO_DEBUG)
+  target_compile_options(schuss_ensmallen PRIVATE -std=c++17 -march=native -fno-math-errno)
+  target_link_libraries(schuss_ensmallen PRIVATE ${ARMADILLO_LIBRARIES})
+endif()

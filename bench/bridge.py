@@ -1,4 +1,4 @@
-"""schuss, through the functions of bridge.cpp."""
+"""schuss, through the functions of bridge.cpp and fit_bridge.cpp."""
 
 import ctypes
 import itertools
@@ -11,7 +11,10 @@ from timing import Timer
 # In the order of schuss::Format.
 FORMATS = ("f32", "f64", "bf16", "fp16", "q8")
 
-library = ctypes.CDLL(str(Path(__file__).parent.parent / "build/release/bench/libschuss_bridge.so"))
+FOLDER = Path(__file__).parent.parent / "build/release/bench"
+DENSE_FIT = c_double, (c_void_p, c_void_p, c_size_t, c_size_t, c_int64, c_int64, c_void_p, c_int64)
+
+library = ctypes.CDLL(str(FOLDER / "libschuss_bridge.so"))
 for name, result, arguments in (
     (
         "workload_create",
@@ -31,6 +34,15 @@ for name, result, arguments in (
     ("rule_name_at", c_char_p, (c_size_t,)),
     ("overhead_bytes", c_double, (c_size_t, c_size_t)),
     ("time_gradient_bound", c_double, (c_int64, c_int64)),
+    ("time_dense_fit", *DENSE_FIT),
+    (
+        "time_sparse_fit",
+        c_double,
+        (c_char_p, *[c_void_p] * 4, c_size_t, c_size_t, c_double, c_void_p, c_int64),
+    ),
+    ("table_create", c_void_p, (c_char_p, c_void_p, c_size_t, c_size_t)),
+    ("table_destroy", None, (c_void_p,)),
+    ("table_step", None, (c_void_p, c_void_p, c_size_t, c_void_p, c_size_t)),
 ):
     getattr(library, name).restype = result
     getattr(library, name).argtypes = arguments

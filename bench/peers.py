@@ -2,12 +2,13 @@
 
 import argparse
 
+import fit_tables
 import step_tables
 from bridge import library
 
 
 def main() -> None:
-    tables = {table.__name__: table for table in step_tables.TABLES}
+    tables = {table.__name__: table for table in (*step_tables.TABLES, *fit_tables.TABLES)}
     parser = argparse.ArgumentParser(
         prog="./run bench --peers",
         description=__doc__,
@@ -16,7 +17,7 @@ def main() -> None:
     )
     parser.add_argument("--tables", nargs="+", choices=tables, default=list(tables))
     chosen = parser.parse_args().tables
-    print(f"Target {library.target_name().decode()}, two threads. Times are ns a parameter.")
+    print(f"Target {library.target_name().decode()}, two threads. ns are for each parameter.")
     for name in chosen:
         tables[name]()
 

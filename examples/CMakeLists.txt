@@ -4,7 +4,12 @@ function(schuss_example name)
   target_link_libraries(${name} PRIVATE schuss::schuss ${ARGN})
 endfunction()
 
-schuss_example(demo ZLIB::ZLIB schuss_eigen)
+# These check their own answers.
+foreach(name factorize identify pid valley)
+  schuss_example(${name})
+endforeach()
+
+schuss_example(demo ZLIB::ZLIB)
 schuss_example(network ZLIB::ZLIB schuss_eigen OpenMP::OpenMP_CXX)
 # Eigen has no run-time dispatch, and this example's time is nearly all in its products.
 if(NOT CMAKE_CROSSCOMPILING)

@@ -4,6 +4,7 @@ add_library(schuss STATIC
   optimizer/loss_scaler.cpp
   optimizer/operands.cpp
   optimizer/optimizer.cpp
+  optimizer/rows.cpp
   optimizer/step.cpp
   optimizer/tensor.cpp
   optimizer/update.cpp
@@ -13,9 +14,19 @@ add_library(schuss STATIC
   runtime/dispatch.cpp
   runtime/storage.cpp
   runtime/team.cpp
+  training/dense_run.cpp
+  training/gradient_check.cpp
+  training/linear_model.cpp
+  training/linear_problem.cpp
   training/minimize.cpp
+  training/pacer.cpp
+  training/progress.cpp
   training/sampler.cpp
-  training/shards.cpp)
+  training/schedule.cpp
+  training/session.cpp
+  training/shards.cpp
+  training/sparse_run.cpp
+  training/trainer.cpp)
 add_library(schuss::schuss ALIAS schuss)
 schuss_set_flags(schuss)
 target_include_directories(schuss
@@ -34,7 +45,7 @@ function(schuss_add_target name)
   target_include_directories(schuss_${name} PRIVATE ${PROJECT_SOURCE_DIR}/include .)
   target_link_libraries(schuss_${name} PRIVATE schuss_xsimd)
   target_compile_options(schuss_${name} PRIVATE -O2 -fno-lto -fno-tree-vectorize
-                         $<$<CXX_COMPILER_ID:GNU>:-fno-thread-jumps> ${ARGN})
+                         $<$<CXX_COMPILER_ID:GNU>:-fno-thread-jumps> ${ARGN} ${SCHUSS_KERNEL_FLAGS})
   set_target_properties(schuss_${name} PROPERTIES INTERPROCEDURAL_OPTIMIZATION OFF UNITY_BUILD OFF)
   target_sources(schuss PRIVATE $<TARGET_OBJECTS:schuss_${name}>)
   set_property(TARGET schuss APPEND PROPERTY SCHUSS_TARGET_OBJECTS $<TARGET_OBJECTS:schuss_${name}>)

@@ -1,5 +1,5 @@
-set(suites fused_step guard guest large lookahead minimize optimizer peers precision rules runtime
-           sampler update)
+set(suites fused_step guard guest large linear lookahead loop minimize optimizer peers precision
+           rows rules runtime sampler schedule update)
 list(TRANSFORM suites APPEND _test.cpp OUTPUT_VARIABLE sources)
 
 add_executable(schuss_tests ${sources} allocations.cpp main.cpp reference.cpp)

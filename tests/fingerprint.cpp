@@ -7,7 +7,7 @@
 #include <iostream>
 #include <limits>
 
-#include "least_squares.hpp"
+#include "problems.hpp"
 
 using namespace schuss;
 using namespace test;
@@ -46,13 +46,54 @@ std::string exercise(const Rule& rule, const Mix& mix, std::size_t size, std::in
   return bytes;
 }
 
+/// Fits with each built-in model, over dense and sparse rows, with a schedule.
+void print_fits(std::int64_t threads) {
+  for (const std::size_t features : {5U, 83U}) {
+    const DataSet data(300, features, 7, [](std::size_t) { return 0.4F; });
+    for (const LinearModel::Link link : links) {
+      for (const std::string rule : {"SGD lr=0.1", "Adagrad", "Adam"}) {
+        std::string bytes;
+        for (const bool sparse : {false, true}) {
+          const LinearModel model =
+              data.model(link, sparse, {.l2 = 0.01, .sample_weights = data.weights});
+          std::vector<float> theta(model.parameter_count());
+          const Report report = minimize(model, theta, parse_rule(rule),
+                                         {.epochs = 2,
+                                          .batch = 137,
+                                          .schedule = schedule::one_cycle(7),
+                                          .threads = threads,
+                                          .shards = 4});
+          bytes += bytes_of(theta) + bytes_of(report.losses);
+        }
+        print("fit " + rule, bytes);
+      }
+    }
+  }
+}
+
+/// Sparse steps that are worth several threads.
+void print_row_steps(std::int64_t threads) {
+  std::vector<std::size_t> rows(2000);
+  for (std::size_t i = 0; i < rows.size(); ++i) rows[i] = i * i % 1499;
+  const std::vector<float> values = random_values(rows.size() * 37, 1);
+  for (const Rule& rule : {Rule(SparseAdam{}), Rule(RowWiseAdagrad{}), Rule(Lion{})}) {
+    Model model(rule, random_values(std::size_t{1500} * 37, 2),
+                {"", Format::bf16, Format::bf16, Format::bf16, Rounding::stochastic},
+                {.row_size = 37}, {.threads = threads});
+    model.optimizer.set_sparse_gradient("w", rows, values);
+    model.optimizer.step();
+    model.optimizer.step({.max_norm = 1});
+    print("rows", model.bytes());
+  }
+}
+
 }  // namespace
 
 int main(int argc, char** argv) try {
   const std::int64_t threads = argc > 1 ? std::stoi(argv[1]) : 1;
   std::cerr << "target " << active_target() << '\n';
   const std::vector<Mix> mixes = format_mixes();
-  const LeastSquares problem(300, 40);
+  const LinearSystem problem(300, 40);
   std::size_t turn = 0;
   for (const std::string& form : rule_forms()) {
     const Rule rule = parse_rule(form + " lr=0.01 weight_decay=0.01");
@@ -69,6 +110,8 @@ int main(int argc, char** argv) try {
                                     .threads = threads});
     print(form + " minimize", bytes_of(theta) + bytes_of(report.losses));
   }
+  print_fits(threads);
+  print_row_steps(threads);
   return EXIT_SUCCESS;
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';

@@ -15,9 +15,10 @@ TEST_CASE("the fused step equals its parts done one by one") {
       Model model(rule, random_values(37, 1));
       Reference reference(random_values(37, 1));
       for (std::size_t step = 0; step < 8; ++step) {
-        const Floats scaled = random_values(37, 10 + step, static_cast<float>(options.loss_scale));
+        const Floats scaled =
+            random_values(37, 10 + step, static_cast<float>(options.loss_scale.value_or(1)));
         std::vector<double> grads(scaled.begin(), scaled.end());
-        for (double& g : grads) g /= options.loss_scale;
+        for (double& g : grads) g /= options.loss_scale.value_or(1);
         const double norm =
             std::sqrt(std::inner_product(grads.begin(), grads.end(), grads.begin(), 0.0));
         for (double& g : grads) {
@@ -60,7 +61,7 @@ TEST_CASE("a skipped step leaks nothing") {
     for_every_mix([](const Mix& mix) {
       LossScaler scaler({.initial = 4});
       for (StepOptions options :
-           {StepOptions{.max_norm = 1}, StepOptions{.max_value = 1}, StepOptions{.loss_scale = 8},
+           {StepOptions{.max_norm = 1}, StepOptions{.max_value = 1}, StepOptions{.loss_scale = 1},
             StepOptions{.scaler = &scaler}, StepOptions{.skip_nonfinite = true}}) {
         Model model(NAdam{}, random_values(20, 1), mix);
         Floats last(5000, 1), last_grads(5000, 1);
@@ -173,4 +174,27 @@ TEST_CASE("bad step options and bounds are refused") {
   CHECK_REFUSED(optimizer.step({.zero_grad = true}), "grads is const");
   CHECK(p == fixed);
   CHECK(optimizer.step_count("w") == 0);
+}
+
+TEST_CASE("clipping by a factor below the range of float still steps") {
+  on_every_target([] {
+    Model model(SGD{.lr = 1}, Floats(10000));
+    model.step(Floats(10000, 3e38F), {.max_norm = 1e-6});
+    CHECK(mean(model.params.values()) == within(1e-6, -1e-8));
+  });
+}
+
+TEST_CASE("bounds can be shared, but not written or left without a value") {
+  Floats a(2), b(2), grad_a(2), grad_b(2), bound(2);
+  std::vector<fp16> half(2);
+  Optimizer optimizer(SGD{});
+  optimizer.add("a", a, grad_a, {.lower = bound});
+  CHECK_REFUSED(optimizer.add("b", bound, grad_b), "params overlaps a bound of \"a\"");
+  CHECK_REFUSED(optimizer.set_gradient("a", bound), "grads overlaps a bound");
+  CHECK_REFUSED(optimizer.add("b", half, grad_b, {.lower = 1e5}), "a value of fp16 between");
+  CHECK_REFUSED(optimizer.add("b", half, grad_b, {.lower = 1.0001, .upper = 1.0002}),
+                "a value of fp16 between");
+  optimizer.set_gradient("a", grad_b);
+  CHECK_REFUSED(optimizer.add("b", grad_b, grad_a), "params overlaps the grads");
+  CHECK(optimizer.add("b", b, grad_a, {.lower = bound}) == 1);
 }

@@ -122,3 +122,11 @@ TEST_CASE("a NaN in the caller's parameters stays where it is") {
     CHECK(std::ranges::count_if(model.params.values(), [](float p) { return std::isnan(p); }) == 1);
   });
 }
+
+TEST_CASE("a weight that the host mends trains again, and so does its average") {
+  Model model(SGD{.lr = 1}, {not_a_number}, {}, {.average_decay = 0.5});
+  CHECK(model.step({1}).nonfinite == 1);
+  model.params.assign({4});
+  CHECK(model.step({2}).nonfinite == 0);
+  CHECK(model.optimizer.state("w", "average")[0] == 3);
+}

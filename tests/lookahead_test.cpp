@@ -109,3 +109,14 @@ TEST_CASE("bounds hold for the true parameters, which reach the constrained opti
     CHECK(largest_difference(true_parameters(model), Floats{1, 1}) < 5e-3);
   });
 }
+
+TEST_CASE("the look-ahead point stays within the bounds, where the gradient exists") {
+  for_lookahead_rules([](const Rule& rule) {
+    Model model(rule, Floats(17, 1), {}, {.lower = 0});
+    for (int step = 0; step < 2000; ++step) {
+      if (step == 3) model.optimizer.set_lr(0.9);
+      REQUIRE(model.step(Floats(17, 0.9F + std::sqrt(model.params.values()[0]))).nonfinite == 0);
+    }
+    CHECK(largest_difference(true_parameters(model), Floats(17)) < 1e-3);
+  });
+}

@@ -4,7 +4,7 @@
 #include <thread>
 
 #include "allocations.hpp"
-#include "least_squares.hpp"
+#include "problems.hpp"
 #include "support.hpp"
 
 using namespace schuss;
@@ -19,7 +19,7 @@ using Gradient = std::span<float>;
 }  // namespace
 
 TEST_CASE("minimize identifies a linear system") {
-  const LeastSquares problem(500, 12);
+  const LinearSystem problem(500, 12);
   for (const Order order :
        {Order::shuffled, Order::sequential, Order::with_replacement, Order::window}) {
     Floats theta(12);
@@ -36,7 +36,7 @@ TEST_CASE("minimize identifies a linear system") {
 }
 
 TEST_CASE("minimize is a Sampler and an Optimizer in a loop, and returns the true parameters") {
-  const LeastSquares problem(103, 20);
+  const LinearSystem problem(103, 20);
   for_every_rule("lr=0.003", [&](const Rule& rule) {
     for (const Reduction reduction : {Reduction::mean, Reduction::sum}) {
       Floats theta(20, 0.1F), looped(20, 0.1F), grad(20), shown;
@@ -66,7 +66,7 @@ TEST_CASE("minimize is a Sampler and an Optimizer in a loop, and returns the tru
 }
 
 TEST_CASE("any team sums any shards to the same bits") {
-  const LeastSquares problem(600, 1100);
+  const LinearSystem problem(600, 1100);
   for (const std::int64_t shards : {0, 1, 2, 16, 256}) {
     Floats expected;
     for (const std::int64_t threads : {1, 2, 3, 5, 7}) {
@@ -110,7 +110,7 @@ TEST_CASE("memory does not grow with the batch or the sample count") {
 }
 
 TEST_CASE("a non-finite loss or gradient stops the run with finite parameters") {
-  const LeastSquares problem(100, 8);
+  const LinearSystem problem(100, 8);
   for (const Rule& rule :
        {Rule(Adam{}), Rule(NormalizedSGD{}), Rule(Nesterov{.form = MomentumForm::velocity})}) {
     for (const bool in_loss : {true, false}) {
@@ -141,7 +141,7 @@ TEST_CASE("a non-finite loss or gradient stops the run with finite parameters") 
 }
 
 TEST_CASE("an exception from the objective reaches the caller") {
-  const LeastSquares problem(100, 8);
+  const LinearSystem problem(100, 8);
   const Nesterov rule{.lr = 0.1, .form = MomentumForm::velocity};
   const auto throwing = [&](Theta theta, Samples samples, Gradient grad) {
     if (std::ranges::count(samples, 37) != 0) throw std::out_of_range("sample 37");
@@ -156,7 +156,7 @@ TEST_CASE("an exception from the objective reaches the caller") {
 }
 
 TEST_CASE("minimize refuses bad input before it starts") {
-  const LeastSquares problem(10, 2);
+  const LinearSystem problem(10, 2);
   Floats theta{1, 2}, none, poisoned{1, not_a_number};
   CHECK_REFUSED(minimize(problem, 0, theta, SGD{}), "sample_count is 0");
   CHECK_REFUSED(minimize(problem, 10, theta, SGD{}, {.batch = 0}), "batch is 0");
@@ -166,7 +166,6 @@ TEST_CASE("minimize refuses bad input before it starts") {
   CHECK_REFUSED(minimize(problem, 10, theta, SGD{.lr = -1}), "lr is -1");
   CHECK_REFUSED(minimize(problem, 10, none, SGD{}), "theta is empty");
   CHECK_REFUSED(minimize(problem, 10, poisoned, SGD{}), "theta[1] is nan");
-  CHECK_REFUSED(minimize(Objective(), 10, theta, SGD{}), "objective is empty");
   CHECK(minimize(problem, 10, theta, SGD{}, {.epochs = 0}).steps == 0);
   CHECK(theta == Floats{1, 2});
 }

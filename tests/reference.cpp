@@ -69,7 +69,9 @@ void apply(const Nesterov& o, Element e, const Whole& w) {
   e.p -= o.lr * (e.g + o.momentum * e.a);
 }
 
-void apply(const Adagrad& o, Element e, const Whole&) {
+template <class Options>
+requires std::is_same_v<Options, Adagrad> || std::is_same_v<Options, RowWiseAdagrad>
+void apply(const Options& o, Element e, const Whole&) {
   e.a += e.g * e.g;
   e.p -= o.lr / (1 + (e.t - 1) * o.lr_decay) * e.g / root(o.initial_accumulator + e.a, o);
 }
@@ -93,6 +95,11 @@ void apply(const Options& o, Element e, const Whole&) {
   const double v = second_moment(o, e);
   e.c = std::max(e.c, e.b);
   e.p -= o.lr * first_moment(o, e) / root(o.amsgrad ? e.c / (1 - pow(o.beta2, e.t)) : v, o);
+}
+
+void apply(const SparseAdam& o, Element e, const Whole&) {
+  const double v = average(e.b, o.beta2, e.g * e.g);
+  e.p -= o.lr * sqrt(1 - pow(o.beta2, e.t)) * first_moment(o, e) / (sqrt(v) + o.eps);
 }
 
 void apply(const Adamax& o, Element e, const Whole&) {

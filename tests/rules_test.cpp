@@ -146,3 +146,10 @@ TEST_CASE("bad options are refused by name") {
   CHECK_REFUSED(parse_rule("SGD lr"), "key=value");
   CHECK_REFUSED(parse_rule("Momentum form=heavy"), "buffer, velocity, average");
 }
+
+TEST_CASE("Rprop starts from the lr of its first step") {
+  Model model(Rprop{}, Floats(1));
+  model.optimizer.set_lr(0.5);
+  model.step({1});
+  CHECK(model.params.values()[0] == -0.5);
+}

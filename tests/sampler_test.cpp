@@ -8,21 +8,21 @@ using namespace test;
 
 namespace {
 
-using Indices = std::vector<std::size_t>;
+using Batch = std::vector<std::size_t>;
 constexpr std::array orders{Order::shuffled, Order::sequential, Order::with_replacement,
                             Order::window};
 
-Indices whole_epoch(const Sampler& sampler, std::int64_t epoch) {
-  Indices all;
+Batch whole_epoch(const Sampler& sampler, std::int64_t epoch) {
+  Batch all;
   for (std::int64_t position = 0; position < sampler.batches_per_epoch(); ++position) {
-    const Indices batch = sampler.batch(epoch, position);
+    const Batch batch = sampler.batch(epoch, position);
     all.insert(all.end(), batch.begin(), batch.end());
   }
   return all;
 }
 
-Indices first_integers(std::size_t count) {
-  Indices integers(count);
+Batch first_integers(std::size_t count) {
+  Batch integers(count);
   std::iota(integers.begin(), integers.end(), 0);
   return integers;
 }
@@ -38,11 +38,11 @@ double surprise(const std::vector<double>& counts) {
 
 TEST_CASE("a shuffled epoch has each sample once") {
   for (std::size_t count = 1; count < 70000; count += count < 300 ? 1 : count) {
-    Indices epoch = whole_epoch(Sampler(count, {.batch = 37, .seed = 3}), 2);
+    Batch epoch = whole_epoch(Sampler(count, {.batch = 37, .seed = 3}), 2);
     std::ranges::sort(epoch);
     REQUIRE(epoch == first_integers(count));
   }
-  const Indices huge = Sampler(std::size_t{1} << 40).batch(0, 12345);
+  const Batch huge = Sampler(std::size_t{1} << 40).batch(0, 12345);
   CHECK(std::set(huge.begin(), huge.end()).size() == 32);
   CHECK(std::ranges::max(huge) > std::size_t{1} << 39);
   CHECK(std::ranges::max(huge) < std::size_t{1} << 40);
@@ -55,7 +55,7 @@ TEST_CASE("shuffles are uniform in pairs of places") {
       const Sampler sampler(count, {.batch = static_cast<std::int64_t>(apart + 1)});
       std::vector<double> pairs(count * (count - 1));
       for (std::int64_t epoch = 0; epoch < 100000; ++epoch) {
-        const Indices batch = sampler.batch(epoch, 0);
+        const Batch batch = sampler.batch(epoch, 0);
         ++pairs[batch[0] * (count - 1) + (batch[apart] + count - batch[0]) % count - 1];
       }
       INFO(count, " samples, ", apart, " apart");
@@ -65,7 +65,7 @@ TEST_CASE("shuffles are uniform in pairs of places") {
 }
 
 TEST_CASE("every seed and epoch has its own order") {
-  std::set<Indices> seen;
+  std::set<Batch> seen;
   for (std::int64_t seed = -1; seed < 4; ++seed) {
     for (std::int64_t epoch = 0; epoch < 5; ++epoch)
       seen.insert(whole_epoch(Sampler(103, {.seed = seed}), epoch));
@@ -76,11 +76,11 @@ TEST_CASE("every seed and epoch has its own order") {
 TEST_CASE("any part of any batch can be had alone, as a resumed run needs") {
   for (const Order order : orders) {
     for (const std::size_t count : {43U, 103U}) {
-      const Indices unbroken =
+      const Batch unbroken =
           whole_epoch(Sampler(count, {.batch = 10, .seed = 9, .order = order}), 1);
       REQUIRE(unbroken.size() == count);
       for (std::size_t i = 0; i < count; ++i) {
-        Indices one(1);
+        Batch one(1);
         Sampler(count, {.batch = 10, .seed = 9, .order = order})
             .fill(1, static_cast<std::int64_t>(i / 10), i % 10, one);
         REQUIRE(one[0] == unbroken[i]);
@@ -102,7 +102,7 @@ TEST_CASE("windows are consecutive, wrap round, and start anywhere") {
   const Sampler sampler(20, {.batch = 8, .order = Order::window});
   std::vector<double> starts(20);
   for (std::int64_t epoch = 0; epoch < 2000; ++epoch) {
-    const Indices window = sampler.batch(epoch, epoch % 2);
+    const Batch window = sampler.batch(epoch, epoch % 2);
     for (std::size_t i = 0; i < 8; ++i) REQUIRE(window[i] == (window[0] + i) % 20);
     ++starts[window[0]];
   }
@@ -148,6 +148,6 @@ TEST_CASE("bad sampling is refused") {
   CHECK(sampler.sample_count() == 2);
   CHECK_REFUSED(sampler.batch(0, 1), "position is 1");
   CHECK_REFUSED(sampler.batch(-1, 0), "epoch is -1");
-  Indices room(2);
+  Batch room(2);
   CHECK_REFUSED(sampler.fill(0, 0, 1, room), "must fit");
 }

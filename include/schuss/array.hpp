@@ -83,6 +83,8 @@ class ArrayView {
   Format format() const { return format_; }
   bool present() const { return present_; }
   bool writable() const { return writable_; }
+  /// Whether they are the same array, seen the same way.
+  bool operator==(const ArrayView&) const = default;
 
   template <class T>
   std::span<const T> as() const {

@@ -3,15 +3,19 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <cstdio>
 #include <functional>
 #include <limits>
+#include <optional>
 #include <span>
 #include <string_view>
-#include <type_traits>
 #include <vector>
 
+#include "schuss/linear.hpp"
+#include "schuss/objective.hpp"
 #include "schuss/rules.hpp"
 #include "schuss/sampler.hpp"
+#include "schuss/schedule.hpp"
 
 namespace schuss {
 
@@ -20,6 +24,11 @@ enum class Reduction : std::uint8_t { mean, sum };
 
 enum class StopReason : std::uint8_t {
   epochs,              ///< All epochs have run.
+  steps,               ///< `max_steps` have.
+  time,                ///< `max_seconds` have passed.
+  tolerance,           ///< The training loss has stopped falling.
+  validation,          ///< The validation loss has.
+  callback,            ///< `stop_when` said so.
   nonfinite_loss,      ///< A batch's loss was NaN or infinite. That batch was not applied.
   nonfinite_gradient,  ///< A gradient or an update was. Those elements kept their values.
 };
@@ -33,16 +42,22 @@ struct Report {
   std::int64_t epochs = 0;
   std::int64_t steps = 0;
   std::int64_t samples = 0;
-  /// The mean loss of a sample in the last whole epoch, each taken as its batch came up.
+  /// The mean loss of a sample in the last epoch, whole or not, each taken as its batch came up.
   double loss = std::numeric_limits<double>::quiet_NaN();
   /// The same for every epoch.
   std::vector<double> losses;
-  /// The threads that worked on the last batch.
+  /// With `validation`: its value after every epoch, and the index of the lowest.
+  std::vector<double> validation_losses;
+  std::int64_t best_epoch = -1;
+  /// The threads that took most of the steps.
   std::int64_t threads = 1;
 };
 
 struct MinimizeOptions {
-  std::int64_t epochs = 1;
+  /// One epoch, or no limit if any other way to stop is set.
+  static constexpr std::int64_t automatic = std::numeric_limits<std::int64_t>::min();
+
+  std::int64_t epochs = automatic;
   std::int64_t batch = 32;
   std::int64_t seed = 0;
   Reduction reduction = Reduction::mean;
@@ -50,31 +65,56 @@ struct MinimizeOptions {
   Order order = Order::shuffled;
   bool drop_last = false;
   std::span<const double> weights{};
-  /// 0 is default_threads(), or one thread if batches turn out too quick to share.
+
+  /// These two multiply the rule's `lr`. `plateau` watches the loss that `patience` does.
+  Schedule schedule{};
+  std::optional<PlateauOptions> plateau{};
+  /// These four are as in StepOptions and TensorOptions. `theta` starts by moving into its bounds.
+  double max_norm = 0;
+  double max_value = 0;
+  Bound lower = -std::numeric_limits<double>::infinity();
+  Bound upper = std::numeric_limits<double>::infinity();
+
+  /// 0 is no limit.
+  std::int64_t max_steps = 0;
+  double max_seconds = 0;
+  /// Stop after `patience` epochs in a row that do not lower the best loss by more than this.
+  std::optional<double> tolerance{};
+  /// Gives the loss to watch in place of the training loss. `theta` ends as it was at the lowest.
+  std::function<double()> validation{};
+  std::int64_t patience = 5;
+
+  /// These and `validation` are called on the caller's thread after each epoch, with the true
+  /// parameters in `theta`.
+  std::function<void(const Report&)> on_epoch{};
+  std::function<bool(const Report&)> stop_when{};
+  /// Gets a progress bar if it is a terminal, and otherwise nothing.
+  std::FILE* progress = nullptr;
+
+  /// 0 is default_threads(), or one thread while that is measured to be faster.
   std::int64_t threads = 0;
   /// The parts that a batch is cut into, and so the most threads that can help: a power of two up
-  /// to 256, or 0 to choose from the batch and parameter counts. It decides the order of
+  /// to 256, or 0 to choose from the batch and the problem's size. It decides the order of
   /// summation. Each shard costs a pass over the gradient, so use few with a large model.
   std::int64_t shards = 0;
-  /// Called on the caller's thread after each epoch, with the true parameters in `theta`.
-  std::function<void(const Report&)> on_epoch{};
+  /// Elements of scratch space that each thread's calls of the objective get.
+  std::int64_t scratch = 0;
 };
 
-/// Adds the gradients of `samples` into `grad` and returns the sum of their losses. Called from
-/// several threads at once, each with its own `grad`.
-using Objective = std::function<double(
-    std::span<const float> theta, std::span<const std::size_t> samples, std::span<float> grad)>;
-
 /// Trains `theta` in place. The result does not depend on the number of threads. An exception
-/// from the objective reaches the caller, with `theta` as the last whole step left it.
-Report minimize(const Objective& objective, std::size_t sample_count, std::span<float> theta,
+/// from a callable reaches the caller, with `theta` as the last whole step left it.
+Report minimize(const LinearModel& model, std::span<float> theta, const Rule& rule,
+                const MinimizeOptions& options = {});
+
+Report minimize(ObjectiveRef objective, std::size_t sample_count, MutableArray theta,
                 const Rule& rule, const MinimizeOptions& options = {});
 
-/// The same for any callable, which is borrowed rather than copied.
-template <class F, class = std::enable_if_t<!std::is_same_v<std::decay_t<F>, Objective>>>
-Report minimize(F&& objective, std::size_t sample_count, std::span<float> theta, const Rule& rule,
+/// The same for any callable that objective.hpp describes, and floats or doubles.
+template <class F, Parameters Theta>
+Report minimize(F&& objective, std::size_t sample_count, Theta&& theta, const Rule& rule,
                 const MinimizeOptions& options = {}) {
-  return minimize(Objective(std::ref(objective)), sample_count, theta, rule, options);
+  return minimize(ObjectiveRef::to<std::ranges::range_value_t<Theta>>(objective), sample_count,
+                  MutableArray(theta), rule, options);
 }
 
 }  // namespace schuss

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "schuss/array.hpp"
+#include "schuss/indices.hpp"
 #include "schuss/loss_scaler.hpp"
 #include "schuss/rules.hpp"
 
@@ -33,13 +34,15 @@ struct TensorOptions {
   std::int64_t group = 0;
   /// For 16-bit parameters.
   Rounding rounding = Rounding::master;
-  /// For float parameters: a bf16 or fp16 array that `add` and every step fill with them.
+  /// For float parameters: a bf16 or fp16 array that `add` and every update fill with them.
   MutableArray copy{};
-  /// Every step ends with the parameters inside these.
+  /// Every update of an element ends inside these.
   Bound lower = -std::numeric_limits<double>::infinity();
   Bound upper = std::numeric_limits<double>::infinity();
   /// If above 0, the state array "average" follows the parameters with this decay.
   double average_decay = 0;
+  /// The elements in a row, for sparse gradients and RowWiseAdagrad.
+  std::int64_t row_size = 1;
 };
 
 /// Clipping, loss scaling and `skip_nonfinite` read the gradients once before the update. Such a
@@ -52,7 +55,7 @@ struct StepOptions {
   /// Clamps each gradient to this magnitude, after `max_norm`. 0 is no limit.
   double max_value = 0;
   /// What the loss was multiplied by. The gradients are divided by it first.
-  double loss_scale = 1;
+  std::optional<double> loss_scale{};
   /// A dynamic loss scale, in place of `loss_scale`.
   LossScaler* scaler = nullptr;
   bool skip_nonfinite = false;
@@ -104,6 +107,10 @@ class Optimizer {
   /// count stands still.
   void set_gradient(TensorKey tensor, ArrayView grads);
 
+  /// Gives a tensor a gradient that is zero but for `rows`, with a row of `values` for each. Rows
+  /// may come in any order, and repeats add up. Both arrays are borrowed, and read by each step.
+  void set_sparse_gradient(TensorKey tensor, Indices rows, ArrayView values);
+
   StepResult step(const StepOptions& options = {});
 
   /// Of all gradients as they are stored, with any loss scale still in them.
@@ -115,6 +122,8 @@ class Optimizer {
   /// Sets the learning rate of every group.
   void set_lr(double lr);
   void set_lr(double lr, std::int64_t group);
+  /// From now on every group steps with its own `lr` times this, such as a Schedule's value.
+  void set_lr_factor(double factor);
 
   /// A rule that looks ahead keeps the point at which it wants the gradient in the caller's
   /// array. eval() puts the true parameters there, and train() puts the point back, bit for bit.

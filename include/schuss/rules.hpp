@@ -175,7 +175,7 @@ struct RAdam {
 
 /// A step size for each parameter, driven by signs alone. For full batches.
 struct Rprop {
-  double lr = 1e-2;  ///< The first step size. Later changes have no effect on it.
+  double lr = 1e-2;  ///< The step size at step 1. Later changes have no effect.
   double weight_decay = 0;
   double eta_minus = 0.5;  ///< Shrinks a step size when its gradient changes sign.
   double eta_plus = 1.2;   ///< Grows it when the sign holds.
@@ -266,10 +266,33 @@ struct ScheduleFreeAdamW {
   bool maximize = false;
 };
 
+/// Adam that leaves alone the rows that a sparse gradient does not name, moments included.
+struct SparseAdam {
+  double lr = 1e-3;
+  double beta1 = 0.9;
+  double beta2 = 0.999;
+  double eps = 1e-8;  ///< Added before the bias correction, unlike Adam's.
+  double weight_decay = 0;
+  bool decoupled = false;
+  bool maximize = false;
+};
+
+/// Adagrad with one accumulator for each row of TensorOptions::row_size. For embedding tables.
+struct RowWiseAdagrad {
+  double lr = 1e-2;
+  double eps = 1e-10;
+  double weight_decay = 0;
+  EpsAt eps_at = EpsAt::outside_root;
+  double initial_accumulator = 0;
+  double lr_decay = 0;
+  bool decoupled = false;
+  bool maximize = false;
+};
+
 /// Any rule. This list drives the kernel tables, the parser, the tests and the benchmarks.
 using Rule = std::variant<SGD, Momentum, Nesterov, SignSGD, NormalizedSGD, Adagrad, RMSprop,
                           Adadelta, Adam, AdamW, Adamax, NAdam, RAdam, Rprop, ASGD, Lion, LAMB,
-                          LARS, AdaBelief, AdEMAMix, ScheduleFreeAdamW>;
+                          LARS, AdaBelief, AdEMAMix, ScheduleFreeAdamW, SparseAdam, RowWiseAdagrad>;
 
 /// Every rule, with its defaults.
 std::vector<Rule> all_rules();

@@ -46,11 +46,11 @@ constexpr bool is_double = std::is_same_v<typename V::Element, double>;
 /// From 16 bits to double. A whole vector of floats would read past the end, hence the padding.
 template <class V, class Half>
 V widen_twice(const Half* from) {
-  using Floats = typename V::template With<float>;
-  Half padded[Floats::width] = {};
+  using Single = typename V::template With<float>;
+  Half padded[Single::width] = {};
   __builtin_memcpy(padded, from, V::width * sizeof(Half));
-  float floats[Floats::width];
-  Floats::load(padded).store(floats);
+  float floats[Single::width];
+  Single::load(padded).store(floats);
   return V::load(floats);
 }
 
@@ -154,12 +154,7 @@ class Upcoming {
   Upcoming(const void* array, Format format, std::size_t shift)
       : address_(reinterpret_cast<std::uintptr_t>(array) + offset(format, shift)) {}
 
-  void prefetch(Format format, std::size_t i) const {
-    __builtin_prefetch(reinterpret_cast<const void*>(
-        address_ + offset(format, i)));  // NOLINT(performance-no-int-to-ptr)
-    // GCC deletes calls to a function that does nothing but prefetch.
-    asm volatile("");
-  }
+  void prefetch(Format format, std::size_t i) const { prefetch_at(address_ + offset(format, i)); }
 
  private:
   static std::size_t offset(Format format, std::size_t i) {

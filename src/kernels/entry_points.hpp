@@ -1,8 +1,11 @@
 // The functions behind a target's Kernels.
 #pragma once
 
+#include "kernels/dense_rows.hpp"
 #include "kernels/formulas.hpp"
+#include "kernels/links.hpp"
 #include "kernels/reduce.hpp"
+#include "kernels/sparse_rows.hpp"
 #include "kernels/table.hpp"
 
 namespace schuss::detail {
@@ -80,9 +83,24 @@ inline double sum_range_of_squares(const void* data, Format format, std::size_t 
   });
 }
 
+inline void forward(const LinearShape& shape, const SampleBlock& block, const SampleBlock& next,
+                    const float* weights, float* logits) {
+  (shape.sparse ? forward_sparse : forward_dense)(shape, block, next, weights, logits);
+}
+
+inline bool backward(const LinearShape& shape, const SampleBlock& block, const SampleBlock& next,
+                     const float* errors, float* grad, bool overwrite) {
+  if (shape.sparse) return backward_sparse(shape, block, errors, grad);
+  backward_dense(shape, block, next, errors, grad, overwrite);
+  return true;
+}
+
 constexpr Kernels make_kernels(const char* name) {
-  return {name,         update_range,  measure_range, sum_range_of_squares,
-          refresh_copy, decode_params, decode_state,  add};
+  return {name,          update_range,
+          measure_range, sum_range_of_squares,
+          refresh_copy,  decode_params,
+          decode_state,  add,
+          add_scaled,    {forward, link_block, predict_block, backward}};
 }
 
 }  // namespace

@@ -77,7 +77,7 @@ inline SweepFunction find_fixed(const FormulaKernels& kernels, const Operands& o
                                 const Recipe& recipe) {
   if (operands.param_format == Format::f64 || operands.grad_format != operands.param_format ||
       operands.copy != nullptr || operands.bounded || operands.average != nullptr ||
-      recipe.max_value != 0) {
+      recipe.max_value != 0 || recipe.grad_prescale != 1) {
     return nullptr;
   }
   const auto& row = kernels.fixed[operands.state_format == Format::f32

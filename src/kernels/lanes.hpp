@@ -1,5 +1,5 @@
-// Every header in this folder but table.hpp is compiled once for each target, after the target's
-// header from simd/ has defined Vector. All of it has internal linkage.
+// Every header in this folder but the two tables is compiled once for each target, after the
+// target's header from simd/ has defined Vector. All of it has internal linkage.
 #pragma once
 
 #include <cstddef>
@@ -35,6 +35,13 @@ template <class T, class Body>
 #pragma GCC unroll 1
     for (; i < size; ++i) body(Scalar<T>(), i);
   }
+}
+
+/// An integer, since the address need not lie in any array.
+[[gnu::always_inline]] inline void prefetch_at(std::uintptr_t address) {
+  __builtin_prefetch(reinterpret_cast<const void*>(address));  // NOLINT(performance-no-int-to-ptr)
+  // GCC deletes calls to a function that does nothing but prefetch.
+  asm volatile("");
 }
 
 constexpr std::size_t smaller(std::size_t a, std::size_t b) { return a < b ? a : b; }

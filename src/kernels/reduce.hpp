@@ -77,9 +77,30 @@ template <class Stored>
   return total;
 }
 
-[[gnu::flatten]] inline void add(float* sum, const float* a, const float* b, std::size_t size) {
-  for_lanes<float>(
-      size, [=]<class V>(V, std::size_t i) { (V::load(a + i) + V::load(b + i)).store(sum + i); });
+template <class T>
+[[gnu::flatten]] void add_as(void* sum, const void* a, const void* b, Format b_format,
+                             std::size_t size) {
+  const auto add_with = [=](auto load_b) {
+    for_lanes<T>(size, [=]<class V>(V, std::size_t i) {
+      const V addend = load_b(V(), i);
+      (a == nullptr ? addend : V::load(element<T>(a, i)) + addend).store(element<T>(sum, i));
+    });
+  };
+  if (b_format == FormatOf<T>::value)
+    return add_with([=]<class V>(V, std::size_t i) { return V::load(element<T>(b, i)); });
+  add_with([=]<class V>(V, std::size_t i) { return load_floats<V>(b, b_format, i); });
+}
+
+inline void add(void* sum, const void* a, Format format, const void* b, Format b_format,
+                std::size_t size) {
+  (format == Format::f64 ? add_as<double> : add_as<float>)(sum, a, b, b_format, size);
+}
+
+[[gnu::flatten]] inline void add_scaled(float* sum, float scale, const float* values,
+                                        std::size_t size) {
+  for_lanes<float>(size, [=]<class V>(V, std::size_t i) {
+    fma(V(scale), V::load(values + i), V::load(sum + i)).store(sum + i);
+  });
 }
 
 }  // namespace

@@ -86,6 +86,7 @@ class Sweep {
         grad_scale_(static_cast<T>(recipe.grad_scale)),
         coupled_decay_(static_cast<T>(recipe.coupled_decay)),
         shrink_(static_cast<T>(recipe.shrink)),
+        grad_prescale_(static_cast<T>(recipe.grad_prescale)),
         max_value_(static_cast<T>(recipe.max_value)),
         lookahead_(static_cast<T>(recipe.lookahead)),
         clamps_(recipe.max_value != 0),
@@ -203,7 +204,10 @@ class Sweep {
 
     if (Layout::has_options && arrays_.average != nullptr) {
       T* stored = element<T>(arrays_.average, i);
-      const V old = first_step_ ? true_parameter(old_p, old_s) : V::load(stored);
+      // It starts from the weights, and starts again once the host has mended one that was NaN.
+      const V start = true_parameter(old_p, old_s);
+      const V old =
+          first_step_ ? start : select(is_finite(V::load(stored)), V::load(stored), start);
       const V average =
           fma(V(static_cast<T>(arrays_.average_gain)), true_parameter(p, s) - old, old);
       const auto sound = storable(scaled, p, s) & is_finite(average);
@@ -234,7 +238,8 @@ class Sweep {
       stream.seek(element<Q8Block>(arrays_.state[k], i / Q8Block::size));
     });
     const V p = load_params<Layout, V>(arrays_, i);
-    State<V> s = state_at(i, i % Q8Block::size);
+    State<V> s{V(0), V(0), V(0)};
+    if constexpr (direction_reads_state) s = state_at(i, i % Q8Block::size);
     const V direction = Formula::direction(rule_, p, conditioned(scaled_gradient(i), p), s);
     // An element that the guard will hold back must not spoil the norms of the others.
     const auto usable = is_finite(direction) & is_finite(p);
@@ -269,7 +274,8 @@ class Sweep {
   }
 
   V scaled_gradient(std::size_t i) const {
-    return load_floats<V>(arrays_.grads, Layout::grads(arrays_), i) * grad_scale_;
+    const V g = load_floats<V>(arrays_.grads, Layout::grads(arrays_), i);
+    return (Layout::has_options ? g * V(grad_prescale_) : g) * grad_scale_;
   }
 
   /// The gradient that the formula sees.
@@ -294,7 +300,7 @@ class Sweep {
     return looks_ahead ? fma(V(lookahead_), s[0], p) : p;
   }
 
-  /// Moves the true parameter into its bounds. NaN passes through, for the guard to find.
+  /// Moves the parameter into its bounds. NaN passes through, for the guard to find.
   void constrain(std::size_t i, V& p, State<V>& s) const {
     const auto bound = [&](std::size_t side) {
       const void* each = arrays_.bound_arrays[side];
@@ -302,15 +308,18 @@ class Sweep {
                  ? load_floats<V>(each, is_double<V> ? Format::f64 : Layout::params(arrays_), i)
                  : V(static_cast<T>(arrays_.bounds[side]));
     };
-    const V free = true_parameter(p, s);
-    const V held = min(bound(1), max(bound(0), free));
+    const V lower = bound(0);
+    const V upper = bound(1);
+    const V held = min(upper, max(lower, p));
     if constexpr (looks_ahead) {
-      // Stop at the wall. Looking past it would take the gradient outside the box, for good.
-      p = select(held == free, p, held);
-      s[0] = select(held == free, s[0], V(0));
-    } else {
-      p = held;
+      // Both points stay in the box, where the gradient exists, and the momentum is what joins
+      // them.
+      const V truth = true_parameter(p, s);
+      const V held_truth = min(upper, max(lower, truth));
+      const V joining = select(held_truth == held, V(0), (held_truth - held) / V(lookahead_));
+      s[0] = select((held == p) & (held_truth == truth), s[0], joining);
     }
+    p = held;
   }
 
   static auto is_finite(V value) { return abs(value) <= V(std::numeric_limits<T>::max()); }
@@ -351,7 +360,7 @@ class Sweep {
   const Operands arrays_;
   const Coefficients rule_;
   const V grad_scale_, coupled_decay_, shrink_;
-  const T max_value_, lookahead_;
+  const T grad_prescale_, max_value_, lookahead_;
   T param_limit_;
   const bool clamps_, zero_grad_, first_step_;
   Noise<V> noise_[params_stream + 1]{{}, {}, {}, {}};

@@ -50,8 +50,9 @@ auto about_tensor(std::string_view name, Action action) {
 
 }  // namespace
 
-Group::Group(const Rule& checked_rule)
-    : rule(checked_rule),
+Group::Group(const Rule& checked_rule, double lr_factor)
+    : given(checked_rule),
+      rule(with_lr(given, lr_of(given) * lr_factor)),
       layout(state_layout(rule)),
       norm_scope(detail::norm_scope(rule)),
       has_history(detail::has_history(rule)) {}
@@ -64,7 +65,7 @@ Engine::Engine(const Rule& rule, const OptimizerOptions& options)
 
 std::size_t Engine::add_group(const Rule& rule) {
   validate(rule);
-  groups.emplace_back(rule);
+  groups.emplace_back(rule, lr_factor_);
   return groups.size() - 1;
 }
 
@@ -90,6 +91,19 @@ void Engine::fail_overlap(const char* array, const Claims::Claim& claim) const {
        tensors[claim.tensor].name, "\"; they must be separate arrays");
 }
 
+void Engine::check_clear_of_bounds(const char* name, const ArrayView& array) const {
+  for (const std::size_t index : bounded_) {
+    const Operands& operands = tensors[index].operands;
+    for (const void* bound : operands.bound_arrays) {
+      if (bound != nullptr &&
+          extent_of(array).overlaps(extent_of({bound, operands.size, operands.param_format}))) {
+        fail(name, " overlaps a bound of \"", tensors[index].name,
+             "\"; they must be separate arrays");
+      }
+    }
+  }
+}
+
 std::size_t Engine::add(std::string_view name, MutableArray params, ArrayView grads,
                         const TensorOptions& options) {
   if (names_.contains(name))
@@ -104,6 +118,9 @@ std::size_t Engine::add(std::string_view name, MutableArray params, ArrayView gr
                                       {"upper", options.upper.values}}) {
       if (const auto* claim = claims_.find(extent_of(array))) fail_overlap(what, *claim);
     }
+    check_clear_of_bounds("params", params);
+    check_clear_of_bounds("grads", grads);
+    check_clear_of_bounds("copy", options.copy);
     return made;
   });
 
@@ -113,9 +130,14 @@ std::size_t Engine::add(std::string_view name, MutableArray params, ArrayView gr
   make_room(tensors);
   make_room(clocks);
   plan.reserve(tensors.capacity());
+  const std::size_t chunks = chunk_total_ + (params.size() + chunk_size - 1) / chunk_size;
+  partials.resize(chunks);
+  if (tensor.operands.bounded) make_room(bounded_);
   tensor.name = names_.emplace(name, index).first->first;
 
   // Nothing below can fail.
+  chunk_total_ = chunks;
+  if (options.lower.values.present() || options.upper.values.present()) bounded_.push_back(index);
   claims_.insert(params_claim, extent_of(params), index, Role::params);
   claims_.insert(tensor.spare_claim, extent_of(grads), index, Role::grads);
   claims_.insert(copy_claim, extent_of(options.copy), index, Role::copy);
@@ -125,29 +147,68 @@ std::size_t Engine::add(std::string_view name, MutableArray params, ArrayView gr
   return index;
 }
 
+void Engine::bind_gradient(Tensor& tensor, ArrayView grads) {
+  // Another tensor's gradient may be about to move too, so that overlap waits for the step.
+  const auto is_fixed = [](const Claims::Claim& claim) { return claim.role != Role::grads; };
+  if (const auto* claim = claims_.find(extent_of(grads), is_fixed)) fail_overlap("grads", *claim);
+  check_clear_of_bounds("grads", grads);
+  if (!tensor.spare_claim) tensor.spare_claim = claims_.release(extent_of(tensor.gradient));
+  if (claims_.find(extent_of(grads)) == nullptr)
+    claims_.insert(tensor.spare_claim, extent_of(grads),
+                   static_cast<std::size_t>(&tensor - tensors.data()), Role::grads);
+  tensor.gradient = grads;
+  plan_is_stale_ = true;
+}
+
 void Engine::set_gradient(std::size_t index, ArrayView grads) {
   Tensor& tensor = tensors[index];
-  const ArrayView old = tensor.gradient();
-  if (grads.present()) {
-    about_tensor(tensor.name, [&] {
-      check_gradient(grads, tensor.operands.size, tensor.operands.param_format);
-    });
-    if (tensor.active() && grads.data() == old.data() && grads.format() == old.format() &&
-        grads.writable() == tensor.gradient_writable) {
-      return;
-    }
-    // Another tensor's gradient may be about to move too, so that overlap waits for the step.
-    const auto is_fixed = [](const Claims::Claim& claim) { return claim.role != Role::grads; };
-    if (const auto* claim = claims_.find(extent_of(grads), is_fixed)) {
-      about_tensor(tensor.name, [&] { fail_overlap("grads", *claim); });
-    }
+  if (!tensor.rows && grads == tensor.gradient) return;
+  about_tensor(tensor.name, [&] {
+    if (grads.present()) check_grads(grads, tensor.operands.size, tensor.operands.param_format);
+    bind_gradient(tensor, grads);
+  });
+  if (tensor.rows) tensor.rows->indices.reset();
+}
+
+void Engine::set_sparse_gradient(std::size_t index, Indices rows, ArrayView values) {
+  Tensor& tensor = tensors[index];
+  about_tensor(tensor.name, [&] {
+    check_count("the number of rows", static_cast<std::int64_t>(rows.size()), 0,
+                RowStep::max_indices);
+    check_grads(values, rows.size() * tensor.row_size, tensor.operands.param_format, "its rows");
+    if (!tensor.rows) tensor.rows = std::make_unique<RowStep>();
+    bind_gradient(tensor, values);
+  });
+  tensor.rows->indices = rows;
+}
+
+void Engine::plan_tensor(std::size_t index) {
+  Tensor& tensor = tensors[index];
+  const Group& owner = groups[tensor.group];
+  if (tensor.spare_claim) {
+    const Extent extent = extent_of(tensor.gradient);
+    if (const auto* claim = claims_.find(extent)) fail_overlap("grads", *claim);
+    claims_.insert(tensor.spare_claim, extent, index, Role::grads);
   }
-  if (!tensor.spare_claim) tensor.spare_claim = claims_.release(extent_of(old));
+  const bool by_rows =
+      tensor.rows && (tensor.rows->indices || (owner.layout[0].per_row && tensor.row_size > 1));
+  const ArrayView grads =
+      by_rows ? tensor.rows->plan(tensor.operands, owner.rule, tensor.row_size, tensor.gradient)
+              : tensor.gradient;
   tensor.operands.grads = const_cast<void*>(grads.data());
   tensor.operands.grad_format = grads.format();
-  tensor.has_gradient = grads.present();
-  tensor.gradient_writable = grads.writable();
-  plan_is_stale_ = true;
+  plan.append(index, tensor.group, grads.size(), by_rows);
+
+  census.rows = census.rows || by_rows;
+  // Scattered rows wait for memory.
+  census.work += (grads.size() + Plan::cost_of_a_tensor) *
+                 cost_of_an_element(tensor.operands, owner.layout) * (by_rows ? 2 : 1);
+  if (!tensor.gradient.writable()) census.const_gradient = &tensor;
+  census.tensor_norms = census.tensor_norms || owner.norm_scope == NormScope::tensor;
+  if (owner.norm_scope == NormScope::all_tensors) {
+    census.global_norm = true;
+    census.global_norm_decayed = census.global_norm_decayed || decays_gradient(owner.rule);
+  }
 }
 
 void Engine::refresh_plan() {
@@ -155,33 +216,34 @@ void Engine::refresh_plan() {
   plan.clear();
   census = {};
   for (std::size_t index = 0; index < tensors.size(); ++index) {
-    Tensor& tensor = tensors[index];
-    if (!tensor.active()) continue;
-    if (tensor.spare_claim) {
-      const Extent extent = extent_of(tensor.gradient());
-      if (const auto* claim = claims_.find(extent))
-        about_tensor(tensor.name, [&] { fail_overlap("grads", *claim); });
-      claims_.insert(tensor.spare_claim, extent, index, Role::grads);
-    }
-    const Group& owner = groups[tensor.group];
-    plan.append(index, tensor.group, tensor.operands.size);
-    census.work += (tensor.operands.size + Plan::cost_of_a_tensor) *
-                   cost_of_an_element(tensor.operands, owner.layout);
-    if (!tensor.gradient_writable) census.const_gradient = &tensor;
-    census.tensor_norms = census.tensor_norms || owner.norm_scope == NormScope::tensor;
-    if (owner.norm_scope == NormScope::all_tensors) {
-      census.global_norm = true;
-      census.global_norm_decayed = census.global_norm_decayed || decays_gradient(owner.rule);
-    }
+    if (tensors[index].active()) about_tensor(tensors[index].name, [&] { plan_tensor(index); });
   }
-  if (partials.size() < plan.chunk_count()) partials.resize(plan.chunk_count());
-  plan_is_stale_ = false;
+  plan_is_stale_ = census.rows;
+}
+
+void Engine::reaim_group(std::size_t index, const Rule& next) {
+  const double old_k = lookahead_factor(groups[index].rule);
+  const double new_k = lookahead_factor(next);
+  if (!training || old_k == new_k) return;
+  for (std::size_t i = 0; i < tensors.size(); ++i) {
+    if (tensors[i].group == index) reaim(tensors[i], clocks[i], old_k, new_k);
+  }
+}
+
+void Engine::set_lr_factor(double factor) {
+  check("the lr factor", factor, non_negative);
+  lr_factor_ = factor;
+  for (std::size_t index = 0; index < groups.size(); ++index) {
+    const Rule next = with_lr(groups[index].given, lr_of(groups[index].given) * factor);
+    reaim_group(index, next);
+    groups[index].rule = next;
+  }
 }
 
 void Engine::set_rule(const Rule& rule, std::int64_t index) {
   const Group& current = group(index);
   validate(rule);
-  const Group next(rule);
+  const Group next(rule, lr_factor_);
   const auto in_group = [&](const Tensor& tensor) {
     return tensor.group == static_cast<std::size_t>(index);
   };
@@ -190,13 +252,7 @@ void Engine::set_rule(const Rule& rule, std::int64_t index) {
          "; group ", index, " has tensors, so it must stay ", rule_name(current.rule), " with ",
          listed(names_in(current.layout)));
   }
-  const double old_k = lookahead(current.rule);
-  const double new_k = lookahead(rule);
-  if (training && old_k != new_k) {
-    for (std::size_t i = 0; i < tensors.size(); ++i) {
-      if (in_group(tensors[i])) reaim(tensors[i], clocks[i], old_k, new_k);
-    }
-  }
+  reaim_group(static_cast<std::size_t>(index), next.rule);
   plan_is_stale_ = plan_is_stale_ || decays_gradient(rule) != decays_gradient(current.rule);
   groups[static_cast<std::size_t>(index)] = next;
 }
@@ -205,11 +261,12 @@ void Engine::eval() {
   if (!training) return;
   std::vector<std::unique_ptr<Parked>> parkings(tensors.size());
   for (std::size_t i = 0; i < tensors.size(); ++i) {
-    if (lookahead(groups[tensors[i].group].rule) != 0) parkings[i] = parking_for(tensors[i]);
+    if (lookahead_factor(groups[tensors[i].group].rule) != 0) parkings[i] = parking_for(tensors[i]);
   }
   for (std::size_t i = 0; i < tensors.size(); ++i) {
     if (parkings[i])
-      park(tensors[i], clocks[i], lookahead(groups[tensors[i].group].rule), std::move(parkings[i]));
+      park(tensors[i], clocks[i], lookahead_factor(groups[tensors[i].group].rule),
+           std::move(parkings[i]));
   }
   training = false;
 }
@@ -217,7 +274,7 @@ void Engine::eval() {
 void Engine::train() {
   if (training) return;
   for (std::size_t i = 0; i < tensors.size(); ++i) {
-    const double k = lookahead(groups[tensors[i].group].rule);
+    const double k = lookahead_factor(groups[tensors[i].group].rule);
     if (tensors[i].parked) {
       unpark(tensors[i], clocks[i], k);
     } else {

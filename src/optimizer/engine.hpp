@@ -16,8 +16,10 @@
 namespace schuss::detail {
 
 struct Group {
-  explicit Group(const Rule& checked_rule);
+  Group(const Rule& checked_rule, double lr_factor);
 
+  Rule given;
+  /// With the factor on its lr.
   Rule rule;
   StateLayout layout;
   NormScope norm_scope;
@@ -36,6 +38,8 @@ struct Census {
   std::size_t work = 0;
   /// A tensor whose gradient cannot be zeroed.
   const Tensor* const_gradient = nullptr;
+  /// Some tensors are stepped by rows. Their indices may change, so each step plans anew.
+  bool rows = false;
   bool tensor_norms = false;
   bool global_norm = false;
   /// The global norm is of gradients with weight decay in them.
@@ -50,11 +54,14 @@ class Engine {
   std::size_t add(std::string_view name, MutableArray params, ArrayView grads,
                   const TensorOptions& options);
   void set_gradient(std::size_t index, ArrayView grads);
+  void set_sparse_gradient(std::size_t index, Indices rows, ArrayView values);
+  void set_lr_factor(double factor);
   void set_rule(const Rule& rule, std::int64_t group);
   void eval();
   void train();
 
-  /// Brings the plan and the census up to date. Throws if two gradients still overlap.
+  /// Brings the plan and the census up to date. Throws if two gradients still overlap, or a
+  /// sparse one names a row that does not exist.
   void refresh_plan();
 
   std::size_t find(const TensorKey& key) const;
@@ -76,9 +83,19 @@ class Engine {
  private:
   [[noreturn]] void fail_overlap(const char* array, const Claims::Claim& claim) const;
 
+  void check_clear_of_bounds(const char* name, const ArrayView& array) const;
+  void bind_gradient(Tensor& tensor, ArrayView grads);
+  void plan_tensor(std::size_t index);
+  /// Keeps the true parameters of a group where they are when its rule is about to change.
+  void reaim_group(std::size_t index, const Rule& next);
+
+  double lr_factor_ = 1;
   std::int64_t seed_;
   std::map<std::string, std::size_t, std::less<>> names_;
   Claims claims_;
+  /// The tensors with arrays of bounds. Those are only read, so they may overlap each other.
+  std::vector<std::size_t> bounded_;
+  std::size_t chunk_total_ = 0;
   bool plan_is_stale_ = true;
 };
 

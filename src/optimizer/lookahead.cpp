@@ -10,14 +10,14 @@
 namespace schuss::detail {
 namespace {
 
-/// params += distance * state[0]. That is a step of SGD, which brings every format with it.
-void shift(const Tensor& tensor, const Clock& clock, double distance, bool within_bounds) {
+/// params += distance * state[0]. That is a step of SGD, which brings every format and the bounds
+/// with it.
+void shift(const Tensor& tensor, const Clock& clock, double distance) {
   Operands operands = tensor.operands;
   operands.grads = operands.state[0];
   operands.grad_format = operands.state_format = working_format(operands.param_format);
   operands.state = {};
   operands.average = nullptr;
-  operands.bounded = operands.bounded && within_bounds;
   // A negative step keeps this rounding apart from that of the real steps.
   const Recipe recipe = prepare(SGD{.lr = -distance}, {.count = -clock.step}, {});
   kernels().update(operands, recipe, 0, operands.size, operands);
@@ -36,11 +36,11 @@ void save(std::vector<std::byte>& to, const void* from) {
 }  // namespace
 
 void reaim(const Tensor& tensor, const Clock& clock, double old_k, double new_k) {
-  if (old_k != new_k && clock.step != 0) shift(tensor, clock, old_k - new_k, false);
+  if (old_k != new_k && clock.step != 0) shift(tensor, clock, old_k - new_k);
 }
 
 void settle(const Tensor& tensor, const Clock& clock, double k) {
-  if (clock.step != 0) shift(tensor, clock, k, true);
+  if (clock.step != 0) shift(tensor, clock, k);
 }
 
 std::unique_ptr<Parked> parking_for(const Tensor& tensor) {

@@ -37,7 +37,8 @@ void check_beside_params(const char* name, const ArrayView& array, Format format
   check_memory(name, array);
 }
 
-void bind_state(Operands& operands, const StateLayout& layout, const Arrays& arrays) {
+void bind_state(Operands& operands, const StateLayout& layout, const Arrays& arrays,
+                std::size_t row_size) {
   // The narrowest array tells which format was asked for, and the others must go with it.
   Format wanted = working_format(operands.param_format);
   for (const MutableArray& array : arrays.state) {
@@ -47,7 +48,8 @@ void bind_state(Operands& operands, const StateLayout& layout, const Arrays& arr
   }
   for (std::size_t k = 0; k < max_state_arrays; ++k) {
     if (layout[k].name != nullptr) {
-      check_beside_params(layout[k].name, arrays.state[k], layout[k].format(wanted), operands.size);
+      check_beside_params(layout[k].name, arrays.state[k], layout[k].format(wanted),
+                          operands.size / (layout[k].per_row ? row_size : 1));
       operands.state[k] = arrays.state[k].data();
     } else if (arrays.state[k].present()) {
       fail("state[", k, "] is given; the rule has no such array");
@@ -113,7 +115,15 @@ void bind_bounds(Operands& operands, const Bound& lower, const Bound& upper) {
   // Bounds that the parameters can hold exactly still hold after any rounding.
   double low = round_toward(lower.value, operands.param_format, 1);
   double high = round_toward(upper.value, operands.param_format, -1);
-  if (!each && low > high) low = high = (low - lower.value < upper.value - high ? low : high);
+  if (!each && lower.value == upper.value)
+    low = high = (low - lower.value < upper.value - high ? low : high);
+  const double reach = operands.param_format == Format::fp16
+                           ? 65504
+                           : (operands.param_format == Format::f64 ? largest : 0x1.FEp127);
+  if ((!each && low > high) || low > reach || high < -reach) {
+    fail("lower is ", lower.value, " and upper is ", upper.value, "; there must be a value of ",
+         name_of(operands.param_format), " between them");
+  }
   operands.bounds = {low, high};
   operands.bound_arrays = {lower.values.data(), upper.values.data()};
   operands.bounded = true;
@@ -166,17 +176,18 @@ void check_floats(const char* name, const ArrayView& array) {
   check_memory(name, array);
 }
 
-void check_gradient(const ArrayView& grads, std::size_t size, Format param_format) {
+void check_grads(const ArrayView& grads, std::size_t size, Format param_format,
+                 const char* size_of) {
   check_floats("grads", grads);
   if (grads.format() == Format::f64 && param_format != Format::f64) {
     fail("grads is f64; with ", name_of(param_format), " params it must be f32, bf16 or fp16");
   }
   if (grads.size() != size)
-    fail("grads has size ", grads.size(), "; it must have the size of params, ", size);
+    fail("grads has size ", grads.size(), "; it must have the size of ", size_of, ", ", size);
 }
 
 Operands make_operands(const StateLayout& layout, const Arrays& arrays,
-                       const UpdateOptions& options) {
+                       const UpdateOptions& options, std::size_t row_size) {
   check_floats("params", arrays.params);
   check_count("offset", options.offset, 0);
   const Format format = arrays.params.format();
@@ -188,8 +199,8 @@ Operands make_operands(const StateLayout& layout, const Arrays& arrays,
                     .bounds = {-infinity, infinity},
                     .noise_key = stream_key(options.seed, options.tensor),
                     .offset = static_cast<std::size_t>(options.offset)};
-  if (arrays.grads.present()) check_gradient(arrays.grads, operands.size, format);
-  bind_state(operands, layout, arrays);
+  if (arrays.grads.present()) check_grads(arrays.grads, operands.size, format);
+  bind_state(operands, layout, arrays, row_size);
   bind_master(operands, arrays.master, options.rounding);
   bind_copy(operands, arrays.copy);
   bind_bounds(operands, arrays.lower, arrays.upper);

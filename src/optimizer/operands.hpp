@@ -25,11 +25,12 @@ Extent extent_of(const ArrayView& array);
 
 /// Refuses an array that cannot hold parameters or gradients.
 void check_floats(const char* name, const ArrayView& array);
-void check_gradient(const ArrayView& grads, std::size_t size, Format param_format);
+void check_grads(const ArrayView& grads, std::size_t size, Format param_format,
+                 const char* size_of = "params");
 
 /// Reads options.rounding, offset, seed, tensor and average_decay. `arrays.grads` may be absent.
 Operands make_operands(const StateLayout& layout, const Arrays& arrays,
-                       const UpdateOptions& options);
+                       const UpdateOptions& options, std::size_t row_size = 1);
 
 /// Element `index` of an array in a float format.
 double value_at(const void* array, Format format, std::size_t index);

@@ -37,6 +37,10 @@ void Optimizer::set_gradient(TensorKey tensor, ArrayView grads) {
   engine_->set_gradient(engine_->find(tensor), grads);
 }
 
+void Optimizer::set_sparse_gradient(TensorKey tensor, Indices rows, ArrayView values) {
+  engine_->set_sparse_gradient(engine_->find(tensor), rows, values);
+}
+
 StepResult Optimizer::step(const StepOptions& options) {
   const DefaultFloatMode mode;
   return detail::step(*engine_, options);
@@ -47,7 +51,7 @@ double Optimizer::sum_of_squares() {
   return Stepper(*engine_, {}).sum_of_squares();
 }
 
-const Rule& Optimizer::rule(std::int64_t group) const { return engine_->group(group).rule; }
+const Rule& Optimizer::rule(std::int64_t group) const { return engine_->group(group).given; }
 
 void Optimizer::set_rule(const Rule& rule, std::int64_t group) {
   const DefaultFloatMode mode;
@@ -60,6 +64,11 @@ void Optimizer::set_lr(double lr) {
 }
 
 void Optimizer::set_lr(double lr, std::int64_t group) { set_rule(with_lr(rule(group), lr), group); }
+
+void Optimizer::set_lr_factor(double factor) {
+  const DefaultFloatMode mode;
+  engine_->set_lr_factor(factor);
+}
 
 void Optimizer::eval() {
   const DefaultFloatMode mode;

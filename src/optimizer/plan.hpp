@@ -20,6 +20,8 @@ class Plan {
     std::size_t tensor;
     std::size_t group;
     std::size_t size;
+    /// `size` counts the elements of the tensor's RowStep.
+    bool by_rows;
     /// Where the tensor begins on the line of all work, and among all chunks.
     std::size_t start;
     std::size_t first_chunk;
@@ -34,8 +36,8 @@ class Plan {
   }
   void reserve(std::size_t tensors) { entries_.reserve(tensors); }
 
-  void append(std::size_t tensor, std::size_t group, std::size_t size) {
-    entries_.push_back({tensor, group, size, length_, chunk_count_});
+  void append(std::size_t tensor, std::size_t group, std::size_t size, bool by_rows = false) {
+    entries_.push_back({tensor, group, size, by_rows, length_, chunk_count_});
     length_ += size + cost_of_a_tensor;
     chunk_count_ += entries_.back().chunk_count();
   }

@@ -28,19 +28,19 @@ std::size_t count_nonfinite(const Operands& operands, std::size_t begin, std::si
   return count;
 }
 
+}  // namespace
+
 void check_options(const StepOptions& options) {
   check("max_norm", options.max_norm, non_negative_limit);
   check("max_value", options.max_value, non_negative_limit);
-  check("loss_scale", options.loss_scale, Allowed{0x1p-64, 0x1p64, "in [2^-64, 2^64]"});
-  if (options.scaler != nullptr && options.loss_scale != 1) {
-    fail("loss_scale is ", options.loss_scale, "; with a scaler it must be 1");
+  check("loss_scale", options.loss_scale.value_or(1), Allowed{0x1p-64, 0x1p64, "in [2^-64, 2^64]"});
+  if (options.scaler != nullptr && options.loss_scale) {
+    fail("loss_scale is ", *options.loss_scale, "; with a scaler it must be unset");
   }
   // NaN and infinity are allowed: they tell of a bad gradient elsewhere, and skip the step.
   if (options.global_norm && *options.global_norm < 0)
     fail("global_norm is ", *options.global_norm, "; it must be at least 0");
 }
-
-}  // namespace
 
 /// One thread's part in a step. Each adds up the same partial sums in the same order, so that all
 /// reach the same decision with no second barrier.
@@ -52,14 +52,15 @@ class Stepper::Worker {
         options_(stepper.options_),
         team_(team),
         workers_(std::min(workers, team.size)),
-        conditioning_{
-            weight / (options_.scaler != nullptr ? options_.scaler->scale() : options_.loss_scale),
-            options_.max_value, options_.zero_grad} {}
+        conditioning_{weight / (options_.scaler != nullptr ? options_.scaler->scale()
+                                                           : options_.loss_scale.value_or(1)),
+                      options_.max_value, options_.zero_grad} {}
 
   void run(const Gather* gather) {
     if (gather != nullptr)
       for_my_pieces(
           [&](const Plan::Entry&, std::size_t begin, std::size_t end) { (*gather)(begin, end); });
+    sum_sparse_rows();
     if (!read_gradients()) return skip();
     std::size_t held_back = 0;
     for_my_pieces([&](const Plan::Entry& entry, std::size_t begin, std::size_t end) {
@@ -70,10 +71,25 @@ class Stepper::Worker {
       __builtin_prefetch(&operands(later).average);
       __builtin_prefetch(&engine_.clocks[later.tensor]);
       __builtin_prefetch(&engine_.plan.after(entry, 6));
-      held_back += stepper_.kernels_.update(operands(entry), recipe(entry, true), begin, end,
-                                            operands(next));
+      if (entry.by_rows) [[unlikely]] {
+        held_back += engine_.tensors[entry.tensor].rows->update(stepper_.kernels_, operands(entry),
+                                                                recipe(entry, true), begin, end);
+      } else {
+        held_back += stepper_.kernels_.update(operands(entry), recipe(entry, true), begin, end,
+                                              operands(next));
+      }
     });
     report(held_back);
+  }
+
+  /// Waits for the team, because a row may begin in one share and end in another.
+  void sum_sparse_rows() const {
+    if (!engine_.census.rows) return;
+    for_my_pieces([&](const Plan::Entry& entry, std::size_t begin, std::size_t end) {
+      if (entry.by_rows)
+        engine_.tensors[entry.tensor].rows->sum(stepper_.kernels_, begin, end, options_.zero_grad);
+    });
+    team_.barrier();
   }
 
   /// Takes the partial sums and waits for the team's.
@@ -243,7 +259,7 @@ Stepper::Stepper(Engine& engine, const StepOptions& options)
   measures_ = census.tensor_norms || !plain_global_norm_;
   surveys_ =
       !options.global_norm && (options.max_norm != 0 || options.max_value != 0 ||
-                               options.loss_scale != 1 || options.scaler != nullptr ||
+                               options.loss_scale || options.scaler != nullptr ||
                                options.skip_nonfinite || census.tensor_norms || census.global_norm);
 }
 
@@ -282,8 +298,11 @@ StepResult Stepper::finish() {
 double Stepper::sum_of_squares() {
   surveys_ = true;
   const std::size_t workers = useful_threads();
-  run_team(workers > 1 ? engine_.threads.now() : 1,
-           [&](Team team) { Worker(*this, team, workers, 1).sum_partials(true, false); });
+  run_team(workers > 1 ? engine_.threads.now() : 1, [&](Team team) {
+    Worker worker(*this, team, workers, 1);
+    worker.sum_sparse_rows();
+    worker.sum_partials(true, false);
+  });
   return Worker(*this, {}, 1, 1).surveyed_total();
 }
 

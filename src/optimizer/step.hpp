@@ -53,6 +53,8 @@ class alignas(cache_line) Stepper {
   std::atomic<bool> troubled_{false};
 };
 
+void check_options(const StepOptions& options);
+
 StepResult step(Engine& engine, const StepOptions& options);
 
 }  // namespace schuss::detail

@@ -36,9 +36,13 @@ void fill(const MutableArray& array, Value value_of) {
 Tensor::Tensor(const StateLayout& layout, MutableArray params, ArrayView grads,
                const TensorOptions& options, std::int64_t seed, std::size_t index)
     : group(static_cast<std::size_t>(options.group)),
-      has_gradient(grads.present()),
-      gradient_writable(grads.writable()) {
+      row_size(static_cast<std::size_t>(options.row_size)),
+      gradient(grads) {
   check_floats("params", params);
+  check_count("row_size", options.row_size, 1);
+  if (params.size() % row_size != 0)
+    fail("row_size is ", row_size, "; it must divide the size of params, ", params.size());
+  if (layout[0].per_row && row_size > 1) rows = std::make_unique<RowStep>();
   check("average_decay", options.average_decay, decay_rate);
   const Format state_format = granted_state_format(params.format(), options.state);
 
@@ -49,30 +53,34 @@ Tensor::Tensor(const StateLayout& layout, MutableArray params, ArrayView grads,
                 .upper = options.upper};
   const auto for_each_owned = [&](auto action) {
     for (std::size_t k = 0; k < array_count(layout); ++k) {
-      action(arrays.state[k], layout[k].format(state_format));
+      action(arrays.state[k], layout[k].format(state_format),
+             params.size() / (layout[k].per_row ? row_size : 1));
     }
     if (is_16_bit(params.format()) && options.rounding == Rounding::master) {
-      action(arrays.master, master_format(params.format()));
+      action(arrays.master, master_format(params.format()), params.size());
     }
-    if (options.average_decay > 0) action(arrays.average, working_format(params.format()));
+    if (options.average_decay > 0)
+      action(arrays.average, working_format(params.format()), params.size());
   };
-  const auto bytes_of = [&](Format format) {
-    return round_up(item_count(format, params.size()) * item_bytes(format), cache_line);
+  const auto bytes_of = [&](Format format, std::size_t size) {
+    return round_up(item_count(format, size) * item_bytes(format), cache_line);
   };
   std::size_t total = 0;
-  for_each_owned([&](MutableArray&, Format format) { total += bytes_of(format); });
+  for_each_owned(
+      [&](MutableArray&, Format format, std::size_t size) { total += bytes_of(format, size); });
   storage_ = ZeroedBytes(total);
   std::byte* next = storage_.data();
-  for_each_owned([&](MutableArray& array, Format format) {
-    array = {next, item_count(format, params.size()), format};
-    next += bytes_of(format);
+  for_each_owned([&](MutableArray& array, Format format, std::size_t size) {
+    array = {next, item_count(format, size), format};
+    next += bytes_of(format, size);
   });
 
   operands = make_operands(layout, arrays,
                            {.rounding = options.rounding,
                             .seed = seed,
                             .tensor = static_cast<std::int64_t>(index),
-                            .average_decay = options.average_decay});
+                            .average_decay = options.average_decay},
+                           row_size);
   for (std::size_t k = 0; k < max_state_arrays; ++k) {
     if (layout[k].initial != 0)
       fill(arrays.state[k], [&](std::size_t) { return layout[k].initial; });
@@ -82,11 +90,14 @@ Tensor::Tensor(const StateLayout& layout, MutableArray params, ArrayView grads,
 
 std::vector<NamedArray> Tensor::state_arrays(const StateLayout& layout) const {
   std::vector<NamedArray> arrays;
-  const auto list = [&](const char* array_name, const void* data, Format format) {
-    arrays.push_back({array_name, {data, item_count(format, operands.size), format}});
+  const auto list = [&](const char* array_name, const void* data, Format format,
+                        bool per_row = false) {
+    arrays.push_back(
+        {array_name, {data, item_count(format, operands.size / (per_row ? row_size : 1)), format}});
   };
   for (std::size_t k = 0; k < array_count(layout); ++k) {
-    list(layout[k].name, operands.state[k], layout[k].format(operands.state_format));
+    list(layout[k].name, operands.state[k], layout[k].format(operands.state_format),
+         layout[k].per_row);
   }
   if (operands.master != nullptr)
     list("master", operands.master, master_format(operands.param_format));

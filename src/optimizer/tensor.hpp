@@ -8,6 +8,7 @@
 
 #include "kernels/table.hpp"
 #include "optimizer/claims.hpp"
+#include "optimizer/rows.hpp"
 #include "rules/definition.hpp"
 #include "runtime/storage.hpp"
 #include "schuss/optimizer.hpp"
@@ -41,17 +42,17 @@ struct Tensor {
   Tensor(const StateLayout& layout, MutableArray params, ArrayView grads,
          const TensorOptions& options, std::int64_t seed, std::size_t index);
 
-  ArrayView gradient() const {
-    return {operands.grads, active() ? operands.size : 0, operands.grad_format};
-  }
-  bool active() const { return has_gradient; }
+  bool active() const { return gradient.present(); }
   /// The rule's arrays, then the master and the average.
   std::vector<NamedArray> state_arrays(const StateLayout& layout) const;
 
   Operands operands;
   std::size_t group;
-  bool has_gradient;
-  bool gradient_writable;
+  std::size_t row_size;
+  /// The caller's: the whole gradient, or a sparse one's values.
+  ArrayView gradient;
+  /// Null until the tensor is first stepped by rows.
+  std::unique_ptr<RowStep> rows;
   std::string_view name;
   /// Empty while the gradient's claim is in the optimizer's Claims.
   Claims::Node spare_claim = Claims::new_node();

@@ -24,11 +24,7 @@ struct AdagradFormula {
   }
 };
 
-template <>
-struct Definition<Adagrad> {
-  static constexpr const char* name = "Adagrad";
-  using Formulas = std::tuple<AdagradFormula>;
-
+struct AdagradDefinition {
   static void fields(auto& o, auto&& field) {
     field("eps", o.eps, non_negative);
     field("eps_at", o.eps_at);
@@ -36,14 +32,21 @@ struct Definition<Adagrad> {
     field("lr_decay", o.lr_decay, non_negative);
   }
 
-  static void adjust_state(const Adagrad& o, StateLayout& state) {
+  static void adjust_state(const auto& o, StateLayout& state) {
     state[0].initial = o.initial_accumulator;
   }
 
-  static AdagradFormula::Coefficients<double> prepare(const Adagrad& o, const Step& step) {
+  static AdagradFormula::Coefficients<double> prepare(const auto& o, const Step& step) {
     return {root_with(o.eps, o.eps_at),
             o.lr / (1 + static_cast<double>(step.count - 1) * o.lr_decay)};
   }
+};
+
+template <>
+struct Definition<Adagrad> : AdagradDefinition {
+  static constexpr const char* name = "Adagrad";
+  static constexpr AbsentRows absent_rows = AbsentRows::stay_without_decay;
+  using Formulas = std::tuple<AdagradFormula>;
 };
 
 }  // namespace schuss::detail

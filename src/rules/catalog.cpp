@@ -100,6 +100,18 @@ bool decays_gradient(const Rule& rule) {
   return std::visit([](const auto& o) { return o.weight_decay != 0 && !o.decoupled; }, rule);
 }
 
+bool is_lazy(const Rule& rule, bool averaged) {
+  return with_definition(rule, [=]<class D>(D, const auto& o) {
+    if constexpr (requires { D::absent_rows; })
+      return D::absent_rows == AbsentRows::stay || (o.weight_decay == 0 && !averaged);
+    return false;
+  });
+}
+
+double lr_of(const Rule& rule) {
+  return std::visit([](const auto& o) { return o.lr; }, rule);
+}
+
 Rule with_lr(Rule rule, double lr) {
   std::visit([lr](auto& o) { o.lr = lr; }, rule);
   return rule;
@@ -116,6 +128,10 @@ Recipe prepare(const Rule& rule, const Step& step, const Conditioning& condition
                   .shrink = o.decoupled ? o.lr * o.weight_decay : 0,
                   .lookahead = lookahead_of<D>(o),
                   .zero_grad = conditioning.zero_grad};
+    if (conditioning.scale < 0x1p-100) {
+      recipe.grad_prescale = 0x1p-100;
+      recipe.grad_scale *= 0x1p100;
+    }
     if constexpr (requires { D::shrink(o); }) recipe.shrink = D::shrink(o);
     const auto coefficients = D::prepare(o, step);
     static_assert(sizeof coefficients <= sizeof recipe.coefficients, "raise max_coefficients");
@@ -155,6 +171,11 @@ History advance(const Rule& rule, std::int64_t step, const History& before) {
 }
 
 double lookahead(const Rule& rule) {
+  const detail::DefaultFloatMode mode;
+  return detail::lookahead_factor(rule);
+}
+
+double detail::lookahead_factor(const Rule& rule) {
   return detail::with_definition(
       rule, []<class D>(D, const auto& o) { return detail::lookahead_of<D>(o); });
 }

@@ -17,12 +17,17 @@ StateLayout state_layout(const Rule& rule);
 void check_state_format(Format wanted);
 
 NormScope norm_scope(const Rule& rule);
+double lookahead_factor(const Rule& rule);
 bool has_history(const Rule& rule);
 History next_history(const Rule& rule, std::int64_t step, const History& before);
 History steady_history(const Rule& rule, std::int64_t step);
 
 /// Whether weight decay is part of the gradient.
 bool decays_gradient(const Rule& rule);
+/// Whether a sparse step need only touch the rows that it names. Weight decay and an average would
+/// move the others, unless the rule is lazy by definition.
+bool is_lazy(const Rule& rule, bool averaged);
+double lr_of(const Rule& rule);
 Rule with_lr(Rule rule, double lr);
 
 /// What a step does to the gradients, whatever the rule.

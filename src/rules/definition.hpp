@@ -30,6 +30,7 @@ namespace schuss::detail {
 ///   advance(o, t, h)      the History of step t, from that of the step before, and
 ///   steady_history(o, t)  the same where the options have never changed
 ///   norm_scope            which norms step.norms holds
+///   absent_rows           whether a sparse step can pass over the rows without a gradient
 ///
 /// A formula has `state`, which lists its arrays, and apply(c, p, g, s), which updates one
 /// vector of elements. The loop has already scaled g and applied weight decay. Optional members:
@@ -41,6 +42,9 @@ template <class Options>
 struct Definition;
 
 enum class NormScope : std::uint8_t { none, tensor, all_tensors };
+
+/// What a step does to a row that a sparse gradient does not name.
+enum class AbsentRows : std::uint8_t { move, stay_without_decay, stay };
 
 /// What `prepare` knows beside the options.
 struct Step {
@@ -64,6 +68,9 @@ struct StateArray {
   const char* name = nullptr;
   Storage storage = Storage::full;
   double initial = 0;
+  /// One element for each row, fed the mean of the row's squared gradients. With rows longer than
+  /// 1 the rule's second formula runs, and finds that element already updated in s[0].
+  bool per_row = false;
 
   /// The format that this array gets when `wanted` is asked for.
   [[gnu::always_inline]] constexpr Format format(Format wanted) const {

@@ -23,6 +23,8 @@ struct Recipe {
   /// p -= shrink * p
   double shrink = 0;
   double lookahead = 0;
+  /// A second factor of the scale, where one float would underflow.
+  double grad_prescale = 1;
   bool zero_grad = false;
 };
 

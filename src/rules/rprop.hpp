@@ -18,6 +18,7 @@ struct RpropFormula {
   struct Coefficients {
     T eta_minus, eta_plus;
     T min_step, max_step;
+    Decay<T> start;  ///< Puts lr in the step size's place on step 1.
   };
 
   template <class V>
@@ -26,7 +27,7 @@ struct RpropFormula {
     const V agreement = heading * s[0];  // g * prev could underflow
     const auto turned = agreement < V(0);
     const V factor = select(turned, c.eta_minus, select(V(0) < agreement, c.eta_plus, V(1)));
-    s[1] = min(c.max_step, max(c.min_step, s[1] * factor));
+    s[1] = min(c.max_step, max(c.min_step, c.start(s[1], V(1)) * factor));
     s[0] = select(turned, V(0), g);
     p = select(turned, p, fma(-heading, s[1], p));
   }
@@ -46,8 +47,9 @@ struct Definition<Rprop> {
 
   static void adjust_state(const Rprop& o, StateLayout& state) { state[1].initial = o.lr; }
 
-  static RpropFormula::Coefficients<double> prepare(const Rprop& o, const Step&) {
-    return {o.eta_minus, o.eta_plus, o.min_step, o.max_step};
+  static RpropFormula::Coefficients<double> prepare(const Rprop& o, const Step& step) {
+    const bool first = step.count == 1;
+    return {o.eta_minus, o.eta_plus, o.min_step, o.max_step, {first ? 0.0 : 1.0, first ? o.lr : 0}};
   }
 };
 

@@ -22,6 +22,7 @@ struct DescentFormula {
 template <>
 struct Definition<SGD> {
   static constexpr const char* name = "SGD";
+  static constexpr AbsentRows absent_rows = AbsentRows::stay_without_decay;
   using Formulas = std::tuple<DescentFormula>;
 
   static void fields(auto&, auto&&) {}

@@ -66,6 +66,26 @@ inline float largest_lane(__m256 a) {
   return _mm_cvtss_f32(_mm_max_ss(four, _mm_movehdup_ps(four)));
 }
 
+constexpr std::size_t registers = 16;
+
+inline __m256i first(std::size_t count) {
+  return _mm256_cmpgt_epi32(_mm256_set1_epi32(static_cast<int>(count)),
+                            _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));
+}
+inline __m256 load_first(const float* from, std::size_t count) {
+  return _mm256_maskload_ps(from, first(count));
+}
+inline void store_first(float* to, std::size_t count, __m256 a) {
+  _mm256_maskstore_ps(to, first(count), a);
+}
+
+inline void store_folded(__m256 a, __m256 b, __m256 c, __m256 d, float* to) {
+  const __m256 ac = _mm256_permute2f128_ps(a, c, 0x20) + _mm256_permute2f128_ps(a, c, 0x31);
+  const __m256 bd = _mm256_permute2f128_ps(b, d, 0x20) + _mm256_permute2f128_ps(b, d, 0x31);
+  const __m256 pairs = _mm256_shuffle_ps(ac, bd, 0x44) + _mm256_shuffle_ps(ac, bd, 0xEE);
+  _mm_storeu_ps(to, _mm_hadd_ps(_mm256_castps256_ps128(pairs), _mm256_extractf128_ps(pairs, 1)));
+}
+
 }  // namespace native
 }  // namespace
 }  // namespace schuss::detail

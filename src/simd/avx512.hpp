@@ -61,6 +61,25 @@ inline __m512 min(__m512 a, __m512 b) { return _mm512_min_ps(a, b); }
 inline __m512d min(__m512d a, __m512d b) { return _mm512_min_pd(a, b); }
 inline float largest_lane(__m512 a) { return _mm512_reduce_max_ps(a); }
 
+constexpr std::size_t registers = 32;
+
+inline __mmask16 first(std::size_t count) { return static_cast<__mmask16>((1U << count) - 1); }
+inline __m512 load_first(const float* from, std::size_t count) {
+  return _mm512_maskz_loadu_ps(first(count), from);
+}
+inline void store_first(float* to, std::size_t count, __m512 a) {
+  _mm512_mask_storeu_ps(to, first(count), a);
+}
+
+inline void store_folded(__m512 a, __m512 b, __m512 c, __m512 d, float* to) {
+  const __m512 ab = _mm512_shuffle_f32x4(a, b, 0x44) + _mm512_shuffle_f32x4(a, b, 0xEE);
+  const __m512 cd = _mm512_shuffle_f32x4(c, d, 0x44) + _mm512_shuffle_f32x4(c, d, 0xEE);
+  __m512 fours = _mm512_shuffle_f32x4(ab, cd, 0x88) + _mm512_shuffle_f32x4(ab, cd, 0xDD);
+  fours += _mm512_permute_ps(fours, 0x4E);
+  fours += _mm512_movehdup_ps(fours);
+  _mm_storeu_ps(to, _mm512_castps512_ps128(_mm512_maskz_compress_ps(0x1111, fours)));
+}
+
 }  // namespace native
 }  // namespace
 }  // namespace schuss::detail

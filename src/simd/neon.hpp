@@ -62,6 +62,27 @@ inline float32x4_t min(float32x4_t a, float32x4_t b) { return vbslq_f32(vcltq_f3
 inline float64x2_t min(float64x2_t a, float64x2_t b) { return vbslq_f64(vcltq_f64(a, b), a, b); }
 inline float largest_lane(float32x4_t a) { return vmaxvq_f32(a); }
 
+constexpr std::size_t registers = 32;
+
+inline float32x4_t load_first(const float* from, std::size_t count) {
+  return float32x4_t{from[0], count > 1 ? from[1] : 0, count > 2 ? from[2] : 0,
+                     count > 3 ? from[3] : 0};
+}
+inline void store_first(float* to, std::size_t count, float32x4_t a) {
+  to[0] = a[0];
+  if (count > 1) to[1] = a[1];
+  if (count > 2) to[2] = a[2];
+  if (count > 3) to[3] = a[3];
+}
+
+inline void store_folded(float32x4_t a, float32x4_t b, float32x4_t c, float32x4_t d, float* to) {
+  const auto pairs = [](float32x4_t x, float32x4_t y) {
+    return vcombine_f32(vget_low_f32(x), vget_low_f32(y)) +
+           vcombine_f32(vget_high_f32(x), vget_high_f32(y));
+  };
+  vst1q_f32(to, vpaddq_f32(pairs(a, b), pairs(c, d)));
+}
+
 }  // namespace native
 }  // namespace
 }  // namespace schuss::detail

@@ -33,6 +33,7 @@ struct Scalar {
   template <class Other>
   using With = Scalar<Other>;
   static constexpr std::size_t width = 1;
+  static constexpr std::size_t registers = 16;
 
   T raw;
 
@@ -57,6 +58,13 @@ struct Scalar {
   void store(fp16* to) const { *to = to_fp16(raw); }
   /// Stores the high half of a float's bits.
   void store(bf16* to) const { (*this >> 16).store(&to->bits); }
+  /// The first `count` lanes, from 1 to `width`. The others load as zero, and touch no memory.
+  static Scalar load_first(const T* from, std::size_t) { return *from; }
+  void store_first(T* to, std::size_t) const { *to = raw; }
+  /// Stores the sum of the lanes of each of the four, taken by adding halves.
+  friend void store_folded(const Scalar (&four)[4], T* to) {
+    for (std::size_t i = 0; i < 4; ++i) to[i] = four[i].raw;
+  }
   template <class Other>
   Scalar<Other> as() const {
     return std::bit_cast<Other>(raw);

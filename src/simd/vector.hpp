@@ -2,8 +2,9 @@
 // documents the interface.
 //
 // A target's header includes this after it has defined `Arch` and namespace `native`, which holds
-// what xsimd lacks or gets wrong in some version from 8.1 on: converting loads and stores, a fused
-// multiply-add, IEEE root and division, and min and max with a fixed meaning for NaN.
+// what xsimd lacks or gets wrong in some version from 8.1 on: converting and partial loads and
+// stores, a fused multiply-add, IEEE root and division, and min and max with a fixed meaning for
+// NaN.
 #pragma once
 
 #include <bit>
@@ -32,6 +33,7 @@ struct Vector {
   using Batch = xsimd::batch<T, Arch>;
   using Register = typename Batch::register_type;
   static constexpr std::size_t width = Batch::size;
+  static constexpr std::size_t registers = native::registers;
 
   Batch raw;
 
@@ -50,6 +52,13 @@ struct Vector {
   template <class Stored>
   void store(Stored* to) const {
     native::narrow(to, lanes());
+  }
+  static Vector load_first(const T* from, std::size_t count) {
+    return native::load_first(from, count);
+  }
+  void store_first(T* to, std::size_t count) const { native::store_first(to, count, lanes()); }
+  friend void store_folded(const Vector (&four)[4], T* to) {
+    native::store_folded(four[0].lanes(), four[1].lanes(), four[2].lanes(), four[3].lanes(), to);
   }
   template <class Other>
   Vector<Other> as() const {

@@ -1,4 +1,4 @@
-// Powers built from IEEE operations alone, so that they have the same bits with every C library.
+// Functions built from IEEE operations alone, so that they have the same bits with every C library.
 #pragma once
 
 #include <array>
@@ -40,6 +40,15 @@ inline double log_positive(double x) {
 #pragma GCC unroll 10
   for (int k = 19; k > 0; k -= 2) sum = 1.0 / k + sum * (z * z);
   return 2 * z * sum + (exponent - 1) * std::numbers::ln2;
+}
+
+/// sin(x * pi/2) for x in [0, 1], to about 15 digits.
+inline double sin_quarter_turns(double x) {
+  const double angle = x * (std::numbers::pi / 2);
+  double sum = 1;
+#pragma GCC unroll 10
+  for (int k = 20; k > 0; k -= 2) sum = 1 - sum * (angle * angle * (1.0 / (k * (k + 1))));
+  return angle * sum;
 }
 
 }  // namespace schuss::detail

@@ -1,219 +1,216 @@
+// The loop over epochs, and the ways in which it ends.
 #include "schuss/minimize.hpp"
 
 #include <algorithm>
 #include <array>
-#include <bit>
-#include <chrono>
 #include <cmath>
-#include <exception>
 
-#include "optimizer/lookahead.hpp"
-#include "optimizer/step.hpp"
 #include "simd/float_mode.hpp"
 #include "support/check.hpp"
-#include "training/shards.hpp"
+#include "training/progress.hpp"
+#include "training/session.hpp"
 
 namespace schuss {
 namespace detail {
 namespace {
 
-/// The most samples in one call of the objective, so that memory does not grow with the batch.
-constexpr std::size_t samples_per_call = 1024;
-/// The first batches are timed. Sharing one repays its two barriers only if it takes this long.
-constexpr std::int64_t timed_batches = 8;
-constexpr std::chrono::nanoseconds least_shared_work{3000};
+constexpr std::int64_t unlimited = std::numeric_limits<std::int64_t>::max();
 
-struct alignas(cache_line) ShardResult {
-  double loss = 0;
-  std::exception_ptr exception;
-};
-
-std::size_t checked_shards(const MinimizeOptions& options) {
+/// Checks the ways to stop, and returns the limit on epochs.
+std::int64_t checked_epochs(const MinimizeOptions& options) {
+  check_count("max_steps", options.max_steps, 0);
+  check("max_seconds", options.max_seconds, non_negative);
+  check("tolerance", options.tolerance.value_or(0), non_negative);
+  check_count("patience", options.patience, 1);
+  if (options.epochs == MinimizeOptions::automatic) {
+    const bool ends = options.max_steps != 0 || options.max_seconds != 0 || options.tolerance ||
+                      options.validation || options.stop_when;
+    return ends ? unlimited : 1;
+  }
   check_count("epochs", options.epochs, 0);
-  check_enum("reduction", options.reduction, std::array<std::string_view, 2>{"mean", "sum"});
-  check_count("shards", options.shards, 0, max_shards);
-  const auto shards = static_cast<std::size_t>(options.shards);
-  if (shards != 0 && !std::has_single_bit(shards))
-    fail("shards is ", shards, "; it must be 0 or a power of two");
-  return shards;
+  return options.epochs;
 }
 
-class Trainer {
+TrainerOptions trainer_options(const MinimizeOptions& o) {
+  // By reference, so that a schedule with state of its own keeps it.
+  return {o.reduction, o.schedule ? Schedule(std::cref(o.schedule)) : Schedule(),
+          o.max_norm,  o.max_value,
+          o.lower,     o.upper,
+          o.threads,   o.shards,
+          o.scratch};
+}
+
+class Loop {
  public:
-  Trainer(const Objective& objective, std::size_t sample_count, std::span<float> theta,
-          const Rule& rule, const MinimizeOptions& options)
-      : objective_(objective),
-        options_(options),
-        theta_(theta),
+  Loop(std::size_t sample_count, MutableArray theta, const Rule& rule,
+       const MinimizeOptions& options)
+      : options_(options),
+        epochs_(checked_epochs(options)),
         sampler_(sample_count,
                  {options.batch, options.seed, options.order, options.drop_last, options.weights}),
-        requested_shards_(checked_shards(options)),
-        results_(shards_of(sampler_.batch_size(0))),
-        engine_(rule, {.threads = options.threads, .seed = options.seed}),
-        threads_(std::min(engine_.threads.now(), results_.size())),
-        sums_(theta.size(), threads_, results_.size()),
-        gradient_(theta.size() * sizeof(float)) {
-    engine_.add("theta", theta, std::span(gradient(), theta.size()), {});
-  }
+        plateau_(options.plateau.value_or(PlateauOptions{})),
+        theta_(static_cast<std::byte*>(theta.data()), theta.size() * item_bytes(theta.format())),
+        session_(theta, rule, trainer_options(options), false),
+        bar_(options.progress) {}
 
-  Report run() {
+  const Session& session() const { return session_; }
+
+  Report run(const Problem& problem) {
+    std::optional<StopReason> reason;
     try {
-      while (report_.epochs < options_.epochs && run_epoch()) {
-        if (options_.on_epoch) {
-          engine_.eval();
-          options_.on_epoch(report_);
-          engine_.train();
-        }
-      }
+      while (!reason && report_.epochs < epochs_) reason = run_epoch(problem);
     } catch (...) {
-      show_true_parameters();
+      session_.finish();
       throw;
     }
-    show_true_parameters();
+    session_.finish();
+    std::ranges::copy(best_theta_, theta_.begin());
+    report_.reason = reason.value_or(StopReason::epochs);
     return std::move(report_);
   }
 
  private:
-  using Timer = std::chrono::steady_clock;
-
-  float* gradient() const { return reinterpret_cast<float*>(gradient_.data()); }
-  std::size_t shards_of(std::size_t batch) const {
-    return shard_count(batch, theta_.size(), requested_shards_);
+  double seconds() const {
+    return std::chrono::duration<double>(Tally::Timer::now() - start_).count();
   }
 
-  void show_true_parameters() {
-    const double k = lookahead(engine_.groups[0].rule);
-    if (engine_.training && k != 0) settle(engine_.tensors[0], engine_.clocks[0], k);
+  /// Whether steps or time have run out.
+  std::optional<StopReason> spent() const {
+    if (options_.max_steps != 0 && report_.steps == options_.max_steps) return StopReason::steps;
+    if (options_.max_seconds != 0 && seconds() >= options_.max_seconds) return StopReason::time;
+    return std::nullopt;
   }
 
-  /// False if the run must stop.
-  bool run_epoch() {
-    Stepper stepper(engine_, {});
+  std::optional<StopReason> run_epoch(const Problem& problem) {
+    const Batches batches(sampler_, report_.epochs);
     const std::int64_t samples_before = report_.samples;
-    epoch_ = report_.epochs;
-    epoch_loss_ = 0;
-    for (std::int64_t first = 0, last = 0; first < sampler_.batches_per_epoch(); first = last) {
-      const bool timing = options_.threads == 0 && threads_ > 1 && report_.steps < timed_batches;
-      last = std::min(sampler_.batches_per_epoch(),
-                      timing ? first + timed_batches - report_.steps : max_step);
-      run_team(threads_, [&](Team team) {
-        if (team.rank == 0) report_.threads = static_cast<std::int64_t>(team.size);
-        for (std::int64_t position = first; position < last; ++position) {
-          if (!run_batch(team, stepper, position, timing)) break;
-        }
-      });
-      for (const ShardResult& result : results_) {
-        if (result.exception) std::rethrow_exception(result.exception);
-      }
-      if (report_.reason != StopReason::epochs) return false;
-      if (timing && report_.steps == timed_batches && quickest_batch_ < least_shared_work)
-        threads_ = 1;
+    std::optional<StopReason> reason;
+    std::int64_t position = 0;
+    double loss = 0;
+    while (!reason && position < batches.count()) {
+      const std::int64_t limit =
+          options_.max_steps != 0 ? options_.max_steps - report_.steps : unlimited;
+      const Tally tally = session_.run(problem, batches, position, limit, loss);
+      position += tally.steps;
+      loss = tally.loss;
+      record(tally);
+      if (position != 0)
+        report_.loss = loss / static_cast<double>(report_.samples - samples_before);
+      show_progress(batches);
+      reason = tally.trouble ? tally.trouble : spent();
     }
-    report_.loss = epoch_loss_ / static_cast<double>(report_.samples - samples_before);
+    if (reason == StopReason::nonfinite_loss || reason == StopReason::nonfinite_gradient)
+      return reason;
+
+    session_.catch_up();
+    if (const LinearProblem* linear = problem.linear())
+      report_.loss += linear->penalty(reinterpret_cast<const float*>(theta_.data()));
     report_.losses.push_back(report_.loss);
-    ++report_.epochs;
-    return true;
+    if (position == batches.count()) ++report_.epochs;
+    const std::optional<StopReason> verdict = review();
+    return reason ? reason : verdict;
   }
 
-  /// Run by the whole team, which agrees on the result: false if the run must stop.
-  bool run_batch(Team team, Stepper& stepper, std::int64_t position, bool timing) {
-    const std::size_t size = sampler_.batch_size(position);
-    const std::size_t shards = shards_of(size);
-    const bool leads = team.rank == 0;
-    const Timer::time_point start = timing && leads ? Timer::now() : Timer::time_point();
-    sums_.compute(team, shards, [&](std::size_t shard, std::span<float> partial) {
-      run_shard(position, share_begin(size, shard, shards), share_begin(size, shard + 1, shards),
-                partial, results_[shard]);
-    });
-    if (timing && leads && size == sampler_.batch_size(0)) {
-      quickest_batch_ =
-          std::min(quickest_batch_, (Timer::now() - start) * static_cast<int>(team.size));
+  void record(const Tally& tally) {
+    report_.steps += tally.steps;
+    report_.samples += tally.samples;
+    if (tally.threads > 1) {
+      parallel_steps_ += tally.steps;
+      team_size_ = static_cast<std::int64_t>(tally.threads);
     }
-    team.barrier();
-
-    double loss = 0;
-    for (std::size_t shard = 0; shard < shards; ++shard) loss += results_[shard].loss;
-    if (!std::isfinite(loss)) {
-      if (leads) report_.reason = StopReason::nonfinite_loss;
-      return false;
-    }
-
-    const auto gather = [&](std::size_t begin, std::size_t end) {
-      sums_.total(team.size, shards, begin, end, gradient());
-    };
-    const Stepper::Gather erased = std::ref(gather);
-    stepper.run(team, team.size,
-                options_.reduction == Reduction::mean ? 1 / static_cast<double>(size) : 1, &erased);
-    team.barrier();
-
-    const bool healthy = !stepper.met_nonfinite();
-    if (leads) {
-      if (!stepper.finish().skipped) {
-        ++report_.steps;
-        report_.samples += static_cast<std::int64_t>(size);
-        epoch_loss_ += loss;
-      }
-      if (!healthy) report_.reason = StopReason::nonfinite_gradient;
-    }
-    return healthy;
+    report_.threads = 2 * parallel_steps_ >= report_.steps ? team_size_ : 1;
   }
 
-  /// An exception is kept for the caller, and stops the team as a loss of NaN does.
-  void run_shard(std::int64_t position, std::size_t begin, std::size_t end,
-                 std::span<float> partial, ShardResult& result) const noexcept {
-    std::array<std::size_t, samples_per_call> indices;
-    double loss = 0;
-    try {
-      for (std::size_t at = begin; at < end; at += indices.size()) {
-        const auto samples = std::span(indices).first(std::min(indices.size(), end - at));
-        sampler_.fill(epoch_, position, at, samples);
-        loss += objective_(theta_, samples, partial);
-      }
-    } catch (...) {
-      result.exception = std::current_exception();
-      loss = std::numeric_limits<double>::quiet_NaN();
-    }
-    result.loss = loss;
+  void show_progress(const Batches& batches) {
+    if (options_.progress == nullptr) return;
+    const auto steps = static_cast<double>(report_.steps);
+    const double now = seconds();
+    const double done =
+        std::max({epochs_ != unlimited
+                      ? steps / static_cast<double>(batches.count()) / static_cast<double>(epochs_)
+                      : 0,
+                  options_.max_steps != 0 ? steps / static_cast<double>(options_.max_steps) : 0,
+                  options_.max_seconds != 0 ? now / options_.max_seconds : 0});
+    bar_.update(now, done, report_.epochs + 1, report_.loss);
   }
 
-  const Objective& objective_;
+  /// Runs the caller's callbacks on the true parameters, and weighs the epoch's loss.
+  std::optional<StopReason> review() {
+    Engine& engine = session_.descent().engine;
+    if (options_.validation || options_.on_epoch || options_.stop_when) engine.eval();
+    const double watched = options_.validation ? validate() : report_.loss;
+    if (options_.on_epoch) options_.on_epoch(report_);
+    const bool called_off = options_.stop_when && options_.stop_when(report_);
+    engine.train();
+    if (options_.plateau) session_.set_plateau_factor(plateau_.observe(watched));
+
+    const bool improved = watched < loss_to_beat_ - options_.tolerance.value_or(0);
+    if (improved) loss_to_beat_ = watched;
+    stalled_epochs_ = improved ? 0 : stalled_epochs_ + 1;
+    if (called_off) return StopReason::callback;
+    if (stalled_epochs_ < options_.patience) return std::nullopt;
+    if (options_.validation) return StopReason::validation;
+    return options_.tolerance ? std::optional(StopReason::tolerance) : std::nullopt;
+  }
+
+  double validate() {
+    const double loss = options_.validation();
+    if (loss < best_loss_) {
+      best_theta_.assign(theta_.begin(), theta_.end());
+      best_loss_ = loss;
+      report_.best_epoch = std::ssize(report_.validation_losses);
+    }
+    report_.validation_losses.push_back(loss);
+    return loss;
+  }
+
   const MinimizeOptions& options_;
-  std::span<float> theta_;
+  Tally::Timer::time_point start_ = Tally::Timer::now();
+  std::int64_t epochs_;
   Sampler sampler_;
-  std::size_t requested_shards_;
-  std::vector<ShardResult> results_;
-  Engine engine_;
-  std::size_t threads_;
-  ShardSums sums_;
-  ZeroedBytes gradient_;
-  std::int64_t epoch_ = 0;
-
-  // The leading thread writes these during a run, so they get cache lines of their own.
-  alignas(cache_line) Report report_;
-  double epoch_loss_ = 0;
-  Timer::duration quickest_batch_ = Timer::duration::max();
+  Plateau plateau_;
+  std::span<std::byte> theta_;
+  Report report_;
+  std::int64_t parallel_steps_ = 0;
+  std::int64_t team_size_ = 1;
+  double loss_to_beat_ = infinity;
+  std::int64_t stalled_epochs_ = 0;
+  double best_loss_ = infinity;
+  std::vector<std::byte> best_theta_;
+  /// Last but for the bar: it may move theta, so all else must have been checked.
+  Session session_;
+  ProgressBar bar_;
 };
 
 }  // namespace
 }  // namespace detail
 
 std::string_view to_string(StopReason reason) {
-  constexpr std::array<std::string_view, 3> phrases{"all epochs have run", "a loss was not finite",
+  constexpr std::array<std::string_view, 8> phrases{"all epochs have run",
+                                                    "all steps have run",
+                                                    "the time is up",
+                                                    "the loss has stopped falling",
+                                                    "the validation loss has stopped falling",
+                                                    "the callback asked to stop",
+                                                    "a loss was not finite",
                                                     "a gradient or an update was not finite"};
   detail::check_enum("reason", reason, phrases);
   return phrases[static_cast<std::size_t>(reason)];
 }
 
-Report minimize(const Objective& objective, std::size_t sample_count, std::span<float> theta,
+Report minimize(const LinearModel& model, std::span<float> theta, const Rule& rule,
+                const MinimizeOptions& options) {
+  const detail::DefaultFloatMode mode;
+  const detail::LinearProblem problem(model);
+  problem.check_theta(theta);
+  return detail::Loop(model.sample_count(), theta, rule, options).run(problem);
+}
+
+Report minimize(ObjectiveRef objective, std::size_t sample_count, MutableArray theta,
                 const Rule& rule, const MinimizeOptions& options) {
-  using namespace detail;
-  const DefaultFloatMode mode;
-  if (!objective) fail("the objective is empty; it must be callable");
-  if (theta.empty()) fail("theta is empty; it must have at least 1 element");
-  for (std::size_t i = 0; i < theta.size(); ++i) {
-    if (!std::isfinite(theta[i])) fail("theta[", i, "] is ", theta[i], "; it must be finite");
-  }
-  return Trainer(objective, sample_count, theta, rule, options).run();
+  const detail::DefaultFloatMode mode;
+  detail::Loop loop(sample_count, theta, rule, options);
+  return loop.run(loop.session().problem_of(objective));
 }
 
 }  // namespace schuss

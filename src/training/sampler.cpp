@@ -5,18 +5,12 @@
 
 #include "simd/float_mode.hpp"
 #include "support/check.hpp"
+#include "training/batches.hpp"
 #include "training/permutation.hpp"
 
 namespace schuss {
 
 using namespace detail;
-
-namespace {
-
-/// Far past any data set, and refuses a negative count that has wrapped round.
-constexpr std::size_t max_samples = std::size_t{1} << 56;
-
-}  // namespace
 
 Sampler::Sampler(std::size_t sample_count, const SamplerOptions& options) : options_(options) {
   check_count("batch", options.batch, 1);
@@ -29,7 +23,7 @@ Sampler::Sampler(std::size_t sample_count, const SamplerOptions& options) : opti
 
 void Sampler::resize(std::size_t sample_count, std::span<const double> weights) {
   if (sample_count == 0 || sample_count > max_samples) {
-    fail("sample_count is ", sample_count, "; there must be from 1 to 2^56 samples");
+    fail("sample_count is ", sample_count, "; there must be from 1 to 2^55 samples");
   }
   if (options_.drop_last && sample_count < static_cast<std::size_t>(options_.batch)) {
     fail("sample_count is ", sample_count, "; with drop_last it must be at least the batch, ",

@@ -1,65 +1,62 @@
 #include "training/shards.hpp"
 
+#include <algorithm>
 #include <array>
 #include <bit>
 
 #include "runtime/dispatch.hpp"
+#include "support/format.hpp"
 
 namespace schuss::detail {
 namespace {
 
-constexpr std::size_t tile = 1024;
+constexpr std::size_t tile_bytes = 8192;
 
 }  // namespace
 
-std::size_t shard_count(std::size_t batch, std::size_t parameters, std::size_t requested) {
-  if (requested != 0) return std::min(requested, std::bit_floor(batch));
-  // A shard costs two passes over the parameters, so a larger model needs more samples in each.
-  const std::size_t least_samples = std::clamp<std::size_t>(parameters / 512, 1, 32);
-  const std::size_t affordable = std::max<std::size_t>(batch / least_samples, 2);
-  return std::bit_floor(
-      std::min({batch, affordable, std::max<std::size_t>(batch / 32, 8), max_shards}));
-}
-
-ShardSums::ShardSums(std::size_t parameters, std::size_t threads, std::size_t shards)
+ShardSums::ShardSums(Format format, std::size_t parameters, std::size_t threads, std::size_t shards)
     : kernels_(kernels()),
+      format_(format),
       parameters_(parameters),
-      stride_(round_up(parameters, cache_line / sizeof(float))),
+      stride_(round_up(parameters * item_bytes(format), cache_line)),
       // A run can climb and then descend the tree. Buffers that stay unused are never touched.
       depth_(std::min<std::size_t>(shards, 2 * std::bit_width(shards))),
-      storage_(threads * depth_ * stride_ * sizeof(float)) {}
+      storage_(threads * depth_ * stride_),
+      start_(storage_.data()) {}
 
-const float* ShardSums::finished(std::size_t team_size, std::size_t shards, std::size_t first,
-                                 std::size_t span) const {
-  const std::size_t rank = first * team_size / shards;
-  const Run run = run_of(rank, team_size, shards);
+std::byte* ShardSums::finished(Tree tree, std::size_t first, std::size_t span) const {
+  const std::size_t rank = first * tree.team_size / tree.shards;
+  const ShardRun run(rank, tree.team_size, tree.shards);
   if (first + span > run.last) return nullptr;
   // The thread's buffers hold the largest subtrees that fit in its run, from left to right.
   std::size_t depth = 0;
   for (std::size_t at = run.first; at < first; ++depth) {
-    at += std::min(std::size_t{1} << std::countr_zero(at | shards), std::bit_floor(run.last - at));
+    at += std::min(std::size_t{1} << std::countr_zero(at | tree.shards),
+                   std::bit_floor(run.last - at));
   }
   return buffer(rank, depth);
 }
 
 // NOLINTNEXTLINE(misc-no-recursion): as deep as the tree, which is at most 8
-const float* ShardSums::subtree(std::size_t team_size, std::size_t shards, std::size_t first,
-                                std::size_t span, std::size_t at, std::span<float> room) const {
-  if (const float* whole = finished(team_size, shards, first, span)) return whole + at;
-  alignas(cache_line) std::array<float, tile> right_room;
-  const float* left = subtree(team_size, shards, first, span / 2, at, room);
-  const float* right = subtree(team_size, shards, first + span / 2, span / 2, at,
-                               std::span(right_room).first(room.size()));
-  kernels_.add(room.data(), left, right, room.size());
-  return room.data();
+const std::byte* ShardSums::subtree(Tree tree, std::size_t first, std::size_t span,
+                                    std::size_t offset, std::size_t count, std::byte* room) const {
+  if (const std::byte* whole = finished(tree, first, span)) return whole + offset;
+  alignas(cache_line) std::array<std::byte, tile_bytes> right_room;
+  const std::byte* left = subtree(tree, first, span / 2, offset, count, room);
+  const std::byte* right =
+      subtree(tree, first + span / 2, span / 2, offset, count, right_room.data());
+  kernels_.add(room, left, format_, right, format_, count);
+  return room;
 }
 
-void ShardSums::total(std::size_t team_size, std::size_t shards, std::size_t begin, std::size_t end,
-                      float* sum) const {
-  for (std::size_t at = begin; at < end; at += tile) {
-    const std::span<float> room(sum + at, std::min(tile, end - at));
-    const float* result = subtree(team_size, shards, 0, shards, at, room);
-    if (result != room.data()) std::copy_n(result, room.size(), room.begin());
+void ShardSums::finish(std::size_t team_size, std::size_t shards, std::size_t begin,
+                       std::size_t end) const {
+  if (team_size == 1) return;
+  const std::size_t item = item_bytes(format_);
+  for (std::size_t at = begin; at < end; at += tile_bytes / item) {
+    // The leftmost subtree is in the room already.
+    subtree({team_size, shards}, 0, shards, at * item, std::min(tile_bytes / item, end - at),
+            start_ + at * item);
   }
 }
 

@@ -5,10 +5,7 @@
 // every rounding error.
 #pragma once
 
-#include <algorithm>
 #include <cstddef>
-#include <cstdint>
-#include <span>
 
 #include "kernels/table.hpp"
 #include "runtime/storage.hpp"
@@ -18,59 +15,69 @@ namespace schuss::detail {
 
 inline constexpr std::size_t max_shards = 256;
 
-/// A power of two, at most `batch`. `requested` is 0 or a power of two.
-std::size_t shard_count(std::size_t batch, std::size_t parameters, std::size_t requested);
+/// The shards [first, last) that one thread takes.
+struct ShardRun {
+  ShardRun(std::size_t rank, std::size_t team_size, std::size_t shards) : last(shards) {
+    if (team_size == 1) return;
+    first = (rank * shards + team_size - 1) / team_size;
+    last = ((rank + 1) * shards + team_size - 1) / team_size;
+  }
 
+  std::size_t first = 0;
+  std::size_t last;
+};
+
+/// `shards` is always a power of two.
 class ShardSums {
  public:
-  ShardSums(std::size_t parameters, std::size_t threads, std::size_t shards);
+  ShardSums(Format format, std::size_t parameters, std::size_t threads, std::size_t shards);
 
-  /// Calls add_gradient(shard, zeroed_gradient) for this thread's shards, in order.
-  template <class AddGradient>
-  void compute(Team team, std::size_t shards, AddGradient add_gradient) {
+  /// Calls write_gradient(shard, buffer) for this thread's shards, in order.
+  template <class WriteGradient>
+  void compute(Team team, std::size_t shards, WriteGradient write_gradient) const {
     std::size_t depth = 0;
-    const auto [first, last] = run_of(team.rank, team.size, shards);
-    for (std::size_t shard = first; shard < last; ++shard) {
-      const std::span<float> gradient(buffer(team.rank, depth++), parameters_);
-      std::ranges::fill(gradient, 0.0F);
-      add_gradient(shard, gradient);
+    const ShardRun run(team.rank, team.size, shards);
+    for (std::size_t shard = run.first; shard < run.last; ++shard) {
+      write_gradient(shard, buffer(team.rank, depth++));
       // Join siblings, for as long as this shard ends a subtree that began on this thread.
-      for (std::size_t span = 2; (shard + 1) % span == 0 && shard + 1 >= first + span; span *= 2) {
+      for (std::size_t span = 2; ((shard + 1) & (span - 1)) == 0 && shard + 1 >= run.first + span;
+           span *= 2) {
         --depth;
-        float* left = buffer(team.rank, depth - 1);
-        kernels_.add(left, left, buffer(team.rank, depth), parameters_);
+        std::byte* left = buffer(team.rank, depth - 1);
+        kernels_.add(left, left, format_, buffer(team.rank, depth), format_, parameters_);
       }
     }
   }
 
-  /// After a barrier: elements [begin, end) of the whole sum.
-  void total(std::size_t team_size, std::size_t shards, std::size_t begin, std::size_t end,
-             float* sum) const;
+  /// After a barrier: completes elements [begin, end) of total().
+  void finish(std::size_t team_size, std::size_t shards, std::size_t begin, std::size_t end) const;
+
+  /// The leading thread's first buffer, so that a team of one has nothing to copy.
+  MutableArray total() const { return {buffer(0, 0), parameters_, format_}; }
 
  private:
-  struct Run {
-    std::size_t first, last;
+  struct Tree {
+    std::size_t team_size;
+    std::size_t shards;
   };
-  static Run run_of(std::size_t rank, std::size_t team_size, std::size_t shards) {
-    return {(rank * shards + team_size - 1) / team_size,
-            ((rank + 1) * shards + team_size - 1) / team_size};
-  }
 
-  float* buffer(std::size_t rank, std::size_t depth) const {
-    return reinterpret_cast<float*>(storage_.data()) + (rank * depth_ + depth) * stride_;
+  std::byte* buffer(std::size_t rank, std::size_t depth) const {
+    return start_ + (rank * depth_ + depth) * stride_;
   }
 
   /// The buffer that holds the sum of shards [first, first + span), if one thread had them all.
-  const float* finished(std::size_t team_size, std::size_t shards, std::size_t first,
-                        std::size_t span) const;
-  const float* subtree(std::size_t team_size, std::size_t shards, std::size_t first,
-                       std::size_t span, std::size_t at, std::span<float> room) const;
+  std::byte* finished(Tree tree, std::size_t first, std::size_t span) const;
+  /// `count` elements of that sum, from byte `offset` of a buffer: in that buffer, or in `room`.
+  const std::byte* subtree(Tree tree, std::size_t first, std::size_t span, std::size_t offset,
+                           std::size_t count, std::byte* room) const;
 
   const Kernels& kernels_;
+  Format format_;
   std::size_t parameters_;
   std::size_t stride_;
   std::size_t depth_;
   ZeroedBytes storage_;
+  std::byte* start_;
 };
 
 }  // namespace schuss::detail

@@ -1,0 +1,188 @@
+// The two products of a linear model with dense rows, read in place.
+//
+// A dot product has 16 running sums, by column index, which are then folded in halves; a weight's
+// gradient adds up its samples in order. Targets differ only in how much they keep in registers.
+#pragma once
+
+#include <type_traits>
+
+#include "kernels/lanes.hpp"
+#include "kernels/linear_table.hpp"
+
+namespace schuss::detail {
+namespace {
+
+using Floats = Vector<float>;
+
+constexpr std::size_t dot_lanes = 16;
+/// A tile is this many rows, or vectors of columns, by up to tile_outputs outputs.
+constexpr std::size_t tile_side = 4;
+constexpr std::size_t tile_outputs =
+    Floats::width == 1
+        ? 1
+        : (Floats::registers - tile_side) / tile_side - (Floats::registers > 16 ? 1 : 0);
+
+/// Spreads the prefetching of the next block's rows over every pass that this block makes, so
+/// that memory is busy for as long as the arithmetic is.
+struct PrefetchPlan {
+  const float* const* rows;
+  /// Column j of this pass asks for byte start + j * step / 256.
+  std::size_t start;
+  std::size_t step;
+
+  [[gnu::always_inline]] void ask(std::size_t row, std::size_t column) const {
+    prefetch_at(reinterpret_cast<std::uintptr_t>(rows[row]) + start + (column * step >> 8));
+  }
+};
+
+inline PrefetchPlan plan_prefetch(const LinearShape& shape, const SampleBlock& next,
+                                  std::size_t pass, std::size_t passes) {
+  // One more line, since a row need not start on one.
+  const std::size_t bytes = shape.features * sizeof(float) + 64;
+  return {next.values, bytes * pass / passes, (bytes << 8) / (passes * shape.features)};
+}
+
+/// Calls body(count, first, pass, passes), with `count` a constant, for even runs of outputs.
+template <class Body>
+[[gnu::always_inline]] inline void for_output_tiles(std::size_t outputs, Body body) {
+  const std::size_t passes = (outputs + tile_outputs - 1) / tile_outputs;
+  for (std::size_t pass = 0, first = 0; pass < passes; ++pass) {
+    const std::size_t count = (outputs - first + passes - pass - 1) / (passes - pass);
+    [&]<std::size_t... Less>(std::index_sequence<Less...>) {
+      ((count == Less + 1
+            ? body(std::integral_constant<std::size_t, Less + 1>{}, first, pass, passes)
+            : void()),
+       ...);
+    }
+    (std::make_index_sequence<tile_outputs>{});
+    first += count;
+  }
+}
+
+template <std::size_t Outputs>
+struct Tile {
+  Floats sums[Outputs][tile_side];
+
+  template <class Action>
+  [[gnu::always_inline]] void for_each(Action action) {
+#pragma GCC unroll 8
+    for (std::size_t k = 0; k < Outputs; ++k) {
+#pragma GCC unroll 4
+      for (std::size_t i = 0; i < tile_side; ++i) action(sums[k][i], k, i);
+    }
+  }
+};
+
+template <std::size_t Outputs>
+[[gnu::flatten, gnu::noinline]] void forward_tiles(std::size_t features, const SampleBlock& block,
+                                                   PrefetchPlan plan, const float* weights,
+                                                   float* logits) {
+  constexpr std::size_t parts = dot_lanes / Floats::width;
+  for (std::size_t row = 0; row < block.count; row += tile_side) {
+    const float* const x[tile_side]{block.values[row], block.values[row + 1], block.values[row + 2],
+                                    block.values[row + 3]};
+    Tile<Outputs> finished[parts];
+    for (std::size_t part = 0; part < parts; ++part) {
+      Tile<Outputs> tile;
+      tile.for_each([](Floats& sum, auto...) { sum = 0.0F; });
+      const auto absorb = [&](std::size_t j, auto load) {
+        const Floats inputs[tile_side]{load(x[0] + j), load(x[1] + j), load(x[2] + j),
+                                       load(x[3] + j)};
+        tile.for_each([&](Floats& sum, std::size_t k, std::size_t i) {
+          sum = fma(load(weights + k * features + j), inputs[i], sum);
+        });
+#pragma GCC unroll 4
+        for (std::size_t i = 0; i < tile_side; ++i) {
+          if (parts == 1 || i % parts == part) plan.ask(row + i, j);
+        }
+      };
+      std::size_t j = part * Floats::width;
+      for (; j + Floats::width <= features; j += dot_lanes)
+        absorb(j, [](const float* from) { return Floats::load(from); });
+      if (Floats::width > 1 && j < features)
+        absorb(j, [=](const float* from) { return Floats::load_first(from, features - j); });
+      tile.for_each(
+          [&](Floats& sum, std::size_t k, std::size_t i) { finished[part].sums[k][i] = sum; });
+    }
+    for (std::size_t half = parts / 2; half > 0; half /= 2) {
+      for (std::size_t part = 0; part < half; ++part) {
+        finished[part].for_each([&](Floats& sum, std::size_t k, std::size_t i) {
+          sum = sum + finished[part + half].sums[k][i];
+        });
+      }
+    }
+#pragma GCC unroll 8
+    for (std::size_t k = 0; k < Outputs; ++k)
+      store_folded(finished[0].sums[k], logits + k * block_samples + row);
+  }
+}
+
+/// One tile of the gradient: `load` and `store` take the index of a vector within it.
+template <std::size_t Outputs, std::size_t Vectors, class Load, class Store>
+[[gnu::always_inline]] inline void backward_tile(std::size_t features, const SampleBlock& block,
+                                                 const PrefetchPlan& plan, const float* errors,
+                                                 float* grad, bool overwrite, std::size_t column,
+                                                 Load load, Store store) {
+  Tile<Outputs> tile;
+  const auto place = [&](std::size_t k, std::size_t i) {
+    return grad + k * features + column + i * Floats::width;
+  };
+  tile.for_each([&](Floats& sum, std::size_t k, std::size_t i) {
+    sum = overwrite || i >= Vectors ? Floats(0.0F) : load(place(k, i));
+  });
+  for (std::size_t row = 0; row < block.count; ++row) {
+    const float* x = block.values[row] + column;
+    tile.for_each([&](Floats& sum, std::size_t k, std::size_t i) {
+      if (i < Vectors)
+        sum = fma(Floats(errors[k * block_samples + row]), load(x + i * Floats::width), sum);
+    });
+    plan.ask(row, column);
+    if (Vectors * Floats::width > 32) plan.ask(row, column + 32);
+  }
+  tile.for_each([&](Floats& sum, std::size_t k, std::size_t i) {
+    if (i < Vectors) store(place(k, i), sum);
+  });
+}
+
+template <std::size_t Outputs>
+[[gnu::flatten, gnu::noinline]] void backward_tiles(std::size_t features, const SampleBlock& block,
+                                                    PrefetchPlan plan, const float* errors,
+                                                    float* grad, bool overwrite) {
+  std::size_t column = 0;
+  for (; column + tile_side * Floats::width <= features; column += tile_side * Floats::width) {
+    backward_tile<Outputs, tile_side>(
+        features, block, plan, errors, grad, overwrite, column,
+        [](const float* from) { return Floats::load(from); },
+        [](float* to, Floats sum) { sum.store(to); });
+  }
+  for (; column < features; column += Floats::width) {
+    const std::size_t count = smaller(Floats::width, features - column);
+    backward_tile<Outputs, 1>(
+        features, block, plan, errors, grad, overwrite, column,
+        [=](const float* from) { return Floats::load_first(from, count); },
+        [=](float* to, Floats sum) { sum.store_first(to, count); });
+  }
+}
+
+inline void forward_dense(const LinearShape& shape, const SampleBlock& block,
+                          const SampleBlock& next, const float* weights, float* logits) {
+  for_output_tiles(
+      shape.outputs, [&](auto count, std::size_t first, std::size_t pass, std::size_t passes) {
+        forward_tiles<count>(shape.features, block, plan_prefetch(shape, next, pass, 2 * passes),
+                             weights + first * shape.features, logits + first * block_samples);
+      });
+}
+
+inline void backward_dense(const LinearShape& shape, const SampleBlock& block,
+                           const SampleBlock& next, const float* errors, float* grad,
+                           bool overwrite) {
+  for_output_tiles(
+      shape.outputs, [&](auto count, std::size_t first, std::size_t pass, std::size_t passes) {
+        backward_tiles<count>(
+            shape.features, block, plan_prefetch(shape, next, passes + pass, 2 * passes),
+            errors + first * block_samples, grad + first * shape.features, overwrite);
+      });
+}
+
+}  // namespace
+}  // namespace schuss::detail

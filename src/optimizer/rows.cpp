@@ -1,0 +1,269 @@
+#include "optimizer/rows.hpp"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cmath>
+#include <cstring>
+#include <utility>
+
+#include "optimizer/operands.hpp"
+#include "rules/catalog.hpp"
+#include "support/check.hpp"
+#include "support/format.hpp"
+#include "support/hash.hpp"
+
+namespace schuss::detail {
+namespace {
+
+constexpr std::size_t tile_size = 512;
+
+std::size_t bytes_before(Format format, std::size_t index) {
+  return item_count(format, index) * item_bytes(format);
+}
+
+std::byte* address(const void* array, Format format, std::size_t index) {
+  return static_cast<std::byte*>(const_cast<void*>(array)) + bytes_before(format, index);
+}
+
+void copy_bytes(void* to, const void* from, std::size_t bytes) {
+  // A sparse feature's row is one float, which is not worth a call.
+  if (bytes == sizeof(float)) {
+    std::memcpy(to, from, sizeof(float));
+  } else {
+    std::memcpy(to, from, bytes);
+  }
+}
+
+/// Calls visit(pointer, format, is_written) for each array that has an element for each parameter.
+template <class Visit>
+void for_arrays(Operands& operands, const StateLayout& layout, bool with_state, Visit visit) {
+  const auto present = [&](auto*& pointer, Format format, bool is_written) {
+    if (pointer != nullptr) visit(pointer, format, is_written);
+  };
+  present(operands.params, operands.param_format, true);
+  present(operands.master, master_format(operands.param_format), true);
+  present(operands.copy, operands.copy_format, true);
+  present(operands.average, working_format(operands.param_format), true);
+  for (const void*& bound : operands.bound_arrays) present(bound, operands.param_format, false);
+  for (std::size_t k = 0; k < max_state_arrays && with_state; ++k) {
+    present(operands.state[k], layout[k].format(operands.state_format), true);
+  }
+}
+
+}  // namespace
+
+template <class Visit>
+void RowStep::for_runs(std::size_t begin, std::size_t end, Visit visit) const {
+  std::size_t column = begin % row_size_;
+  for (std::size_t slot = begin / row_size_, at = begin; at < end; ++slot, column = 0) {
+    const std::size_t count = std::min(row_size_ - column, end - at);
+    visit(slot, column, at, count);
+    at += count;
+  }
+}
+
+ArrayView RowStep::plan(const Operands& operands, const Rule& rule, std::size_t row_size,
+                        ArrayView values) {
+  layout_ = state_layout(rule);
+  values_ = values;
+  format_ = working_format(operands.param_format);
+  row_size_ = row_size;
+  shares_state_ = layout_[0].per_row && row_size > 1;
+  lazy_ = indices && is_lazy(rule, operands.average != nullptr);
+  if (!indices) return values;
+
+  const auto is_q8 = [&](const StateArray& array) {
+    return array.format(operands.state_format) == Format::q8;
+  };
+  if (lazy_ && row_size % Q8Block::size != 0 && std::ranges::any_of(layout_, is_q8)) {
+    fail("row_size is ", row_size,
+         "; with a sparse gradient and q8 state it must be a multiple of 128");
+  }
+  const std::size_t row_count = operands.size / row_size;
+  for (std::size_t entry = 0; entry < indices->size(); ++entry) {
+    if (static_cast<std::size_t>((*indices)[entry]) >= row_count) {
+      fail("rows[", entry, "] is ", (*indices)[entry], "; it must be at least 0 and below ",
+           row_count);
+    }
+  }
+
+  next_.resize(indices->size());
+  if (lazy_) {
+    find_distinct_rows();
+  } else {
+    first_.assign(row_count, none);
+    for (auto entry = static_cast<std::uint32_t>(indices->size()); entry-- > 0;) {
+      next_[entry] = std::exchange(first_[static_cast<std::size_t>((*indices)[entry])], entry);
+    }
+  }
+  const std::size_t most_bytes = (lazy_ ? values.size() : operands.size) * item_bytes(format_);
+  if (most_bytes > sums_capacity_) {
+    sums_ = ZeroedBytes(most_bytes + most_bytes / 4);
+    sums_capacity_ = most_bytes + most_bytes / 4;
+  }
+  return {sums_.data(), first_.size() * row_size, format_};
+}
+
+void RowStep::find_distinct_rows() {
+  // Open addressing, at most a quarter full. Going backwards leaves each list in the order given.
+  const int bits = static_cast<int>(std::bit_width(indices->size())) + 2;
+  slot_table_.assign(std::size_t{1} << bits, none);
+  rows_.resize(indices->size());
+  first_.assign(indices->size(), none);
+  std::uint32_t slots = 0;
+  for (auto entry = static_cast<std::uint32_t>(indices->size()); entry-- > 0;) {
+    const auto row = static_cast<std::size_t>((*indices)[entry]);
+    std::size_t place = (row ^ row >> 15) * golden_ratio >> (64 - bits);
+    while (slot_table_[place] != none && rows_[slot_table_[place]] != row)
+      place = (place + 1) & (slot_table_.size() - 1);
+    const std::uint32_t slot = slot_table_[place] = std::min(slot_table_[place], slots);
+    slots += slot == slots ? 1 : 0;
+    rows_[slot] = row;
+    next_[entry] = std::exchange(first_[slot], entry);
+  }
+  rows_.resize(slots);
+  first_.resize(slots);
+}
+
+void RowStep::sum(const Kernels& kernels, std::size_t begin, std::size_t end,
+                  bool zero_values) const {
+  if (!indices) return;
+  const Format given = values_.format();
+  const bool single_floats = row_size_ == 1 && given == Format::f32 && format_ == Format::f32;
+  if (!lazy_)
+    std::memset(address(sums_.data(), format_, begin), 0, bytes_before(format_, end - begin));
+  for_runs(begin, end,
+           [&](std::size_t slot, std::size_t column, std::size_t at, std::size_t count) {
+             void* total = address(sums_.data(), format_, at);
+             for (std::uint32_t entry = first_[slot]; entry != none; entry = next_[entry]) {
+               void* values = address(values_.data(), given, entry * row_size_ + column);
+               const bool is_first = entry == first_[slot];
+               if (single_floats) {
+                 *static_cast<float*>(total) =
+                     (is_first ? 0 : *static_cast<float*>(total)) + *static_cast<float*>(values);
+               } else {
+                 kernels.add(total, is_first ? nullptr : total, format_, values, given, count);
+               }
+               if (zero_values) std::memset(values, 0, bytes_before(given, count));
+             }
+           });
+}
+
+/// Contiguous copies of some slots' arrays.
+class RowStep::Tile {
+ public:
+  Tile(const RowStep& step, const Operands& tensor)
+      : step_(step), tensor_(tensor), operands_(tensor) {
+    for_arrays(operands_, step.layout_, !step.shares_state_,
+               [&](auto*& pointer, Format format, bool is_written) {
+                 arrays_[count_] = {address(pointer, format, 0), format, is_written};
+                 pointer = buffers_[count_++].data();
+               });
+    if (step.shares_state_) operands_.state[0] = buffers_[count_].data();
+  }
+
+  /// Steps elements [begin, end) of the slots, at most tile_size. The rows go on to `horizon`.
+  std::size_t update(const Kernels& kernels, const Recipe& recipe, std::size_t begin,
+                     std::size_t end, std::size_t horizon) {
+    transfer(end, std::min(end + tile_size, horizon), false,
+             [](std::byte*, const std::byte* stored, std::size_t bytes) {
+               for (std::size_t byte = 0; byte < bytes; byte += cache_line)
+                 __builtin_prefetch(stored + byte);
+               asm volatile("");  // GCC deletes calls to a function that does nothing but prefetch.
+             });
+    transfer(begin, end, false, [](std::byte* copy, const std::byte* stored, std::size_t bytes) {
+      copy_bytes(copy, stored, bytes);
+    });
+    if (step_.shares_state_) spread_row_state(kernels, recipe, begin, end);
+    operands_.grads = address(tensor_.grads, tensor_.grad_format, begin);
+    operands_.offset = begin;
+    const std::size_t held_back = kernels.update(operands_, recipe, 0, end - begin, operands_);
+    transfer(begin, end, true, [](const std::byte* copy, std::byte* stored, std::size_t bytes) {
+      copy_bytes(stored, copy, bytes);
+    });
+    return held_back;
+  }
+
+ private:
+  struct Array {
+    std::byte* data;
+    Format format;
+    bool is_written;
+  };
+  static constexpr std::size_t max_arrays = 6 + max_state_arrays;
+
+  template <class Move>
+  void transfer(std::size_t begin, std::size_t end, bool only_written, Move move) {
+    for (std::size_t k = 0; k < count_; ++k) {
+      const auto [data, format, is_written] = arrays_[k];
+      if (only_written && !is_written) continue;
+      // Runs of q8 are whole blocks.
+      const int shift = format == Format::q8 ? std::countr_zero(Q8Block::size) : 0;
+      const auto bytes = [shift, item = item_bytes(format)](std::size_t elements) {
+        return (elements >> shift) * item;
+      };
+      step_.for_runs(begin, end,
+                     [&, stored = data, copy = buffers_[k].data()](
+                         std::size_t slot, std::size_t column, std::size_t at, std::size_t count) {
+                       move(copy + bytes(at - begin),
+                            stored + bytes(step_.row_of(slot) * step_.row_size_ + column),
+                            bytes(count));
+                     });
+    }
+  }
+
+  /// Updates the accumulator of each row that begins here, and gives each element its row's.
+  void spread_row_state(const Kernels& kernels, const Recipe& recipe, std::size_t begin,
+                        std::size_t end) {
+    const std::size_t row_size = step_.row_size_;
+    const auto spread = [&]<class T>(T* accumulators) {
+      step_.for_runs(
+          begin, end, [&](std::size_t slot, std::size_t column, std::size_t at, std::size_t count) {
+            if (column == 0) {
+              const std::size_t row = step_.row_of(slot);
+              Operands whole = tensor_;
+              for_arrays(whole, step_.layout_, false, [&](auto*& pointer, Format format, bool) {
+                pointer = address(pointer, format, row * row_size);
+              });
+              whole.grads = address(tensor_.grads, tensor_.grad_format, at);
+              row_state_ =
+                  accumulators[row] + kernels.measure(whole, recipe, 0, row_size).direction /
+                                          static_cast<double>(row_size);
+              // If it overflows, the guard holds the whole row back.
+              if (std::isfinite(static_cast<T>(row_state_)))
+                accumulators[row] = static_cast<T>(row_state_);
+            }
+            std::fill_n(static_cast<T*>(operands_.state[0]) + (at - begin), count,
+                        static_cast<T>(row_state_));
+          });
+    };
+    if (step_.format_ == Format::f64) return spread(static_cast<double*>(tensor_.state[0]));
+    spread(static_cast<float*>(tensor_.state[0]));
+  }
+
+  alignas(cache_line)
+      std::array<std::array<std::byte, tile_size * sizeof(double)>, max_arrays> buffers_;
+  const RowStep& step_;
+  const Operands& tensor_;
+  Operands operands_;
+  std::array<Array, max_arrays> arrays_;
+  std::size_t count_ = 0;
+  double row_state_ = 0;
+};
+
+std::size_t RowStep::update(const Kernels& kernels, const Operands& operands, const Recipe& recipe,
+                            std::size_t begin, std::size_t end) const {
+  if (!lazy_ && !shares_state_) return kernels.update(operands, recipe, begin, end, operands);
+  Recipe own = recipe;
+  if (shares_state_) own.formula = 1;
+  Tile tile(*this, operands);
+  const std::size_t last = round_up(end, row_size_);
+  std::size_t held_back = 0;
+  for (std::size_t at = round_up(begin, row_size_); at < last; at += tile_size) {
+    held_back += tile.update(kernels, own, at, std::min(at + tile_size, last), last);
+  }
+  return held_back;
+}
+
+}  // namespace schuss::detail

@@ -1,0 +1,46 @@
+// Batches with a dense gradient: one parallel region for a stretch, and two barriers a batch.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <exception>
+#include <optional>
+#include <vector>
+
+#include "training/batches.hpp"
+#include "training/descent.hpp"
+#include "training/problem.hpp"
+#include "training/shards.hpp"
+
+namespace schuss::detail {
+
+class DenseRun {
+ public:
+  explicit DenseRun(Descent& descent) : descent_(descent) {}
+
+  /// A power of two, at most `batch`.
+  std::size_t shard_count(const Problem& problem, std::size_t batch) const;
+
+  /// Runs the batches at [first, last). Rethrows what the objective or the schedule threw.
+  void run(const Problem& problem, const Batches& batches, std::int64_t first, std::int64_t last,
+           std::size_t threads, Tally& tally);
+
+ private:
+  class Worker;
+
+  struct alignas(cache_line) ShardResult {
+    double loss = 0;
+    std::exception_ptr exception;
+  };
+
+  void make_room(std::size_t threads, std::size_t shards, std::size_t scratch_bytes);
+
+  Descent& descent_;
+  std::size_t threads_ = 0;
+  std::vector<ShardResult> results_;
+  std::optional<ShardSums> sums_;
+  std::size_t scratch_stride_ = 0;
+  ZeroedBytes scratch_;
+};
+
+}  // namespace schuss::detail

@@ -1,0 +1,61 @@
+// What the dense and the sparse way of running batches share.
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <optional>
+
+#include "optimizer/engine.hpp"
+#include "schuss/trainer.hpp"
+
+namespace schuss::detail {
+
+/// The parameters and their optimizer.
+struct Descent {
+  Descent(MutableArray parameters, const Rule& rule, const TrainerOptions& given)
+      : theta(parameters), options(given), engine(rule, {.threads = given.threads}) {}
+
+  StepOptions step_options() const {
+    return {.max_norm = options.max_norm, .max_value = options.max_value};
+  }
+
+  /// What the sum of a batch's gradients is multiplied by.
+  double weight(std::size_t batch) const {
+    return options.reduction == Reduction::mean ? 1 / static_cast<double>(batch) : 1;
+  }
+
+  /// Sets the learning rate of the next step. Throws if the schedule does, or gives a bad factor.
+  void follow_schedule() {
+    if (options.schedule) engine.set_lr_factor(plateau_factor * options.schedule(steps));
+  }
+
+  MutableArray theta;
+  TrainerOptions options;
+  Engine engine;
+  double plateau_factor = 1;
+  /// The leading thread writes this while the others read the rest.
+  alignas(cache_line) std::int64_t steps = 0;
+};
+
+/// What became of a stretch of batches.
+struct alignas(cache_line) Tally {
+  using Timer = std::chrono::steady_clock;
+
+  void count(std::size_t batch, double batch_loss) {
+    samples += static_cast<std::int64_t>(batch);
+    loss += batch_loss;
+    if (++steps == 1) after_first = Timer::now();
+  }
+
+  /// Of the batches that were applied. The loss goes on from the stretch before, so that its
+  /// rounding does not depend on where stretches end.
+  std::int64_t steps = 0;
+  std::int64_t samples = 0;
+  double loss = 0;
+  std::optional<StopReason> trouble{};
+  std::size_t threads = 1;
+  /// The first batch also pays for waking threads and warming caches.
+  Timer::time_point after_first{};
+};
+
+}  // namespace schuss::detail

@@ -1,0 +1,107 @@
+#include "training/session.hpp"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cmath>
+
+#include "optimizer/lookahead.hpp"
+#include "optimizer/step.hpp"
+#include "support/check.hpp"
+
+namespace schuss::detail {
+namespace {
+
+void check_theta(const MutableArray& theta) {
+  if (theta.format() != Format::f32 && theta.format() != Format::f64)
+    fail("theta is ", name_of(theta.format()), "; it must be f32 or f64");
+  if (theta.size() == 0) fail("theta is empty; it must have at least 1 element");
+  if (std::isfinite(sum_of_squares(theta))) return;
+  for (std::size_t i = 0; i < theta.size(); ++i) {
+    const double value = value_at(theta.data(), theta.format(), i);
+    if (!std::isfinite(value)) fail("theta[", i, "] is ", value, "; it must be finite");
+  }
+}
+
+}  // namespace
+
+Descent& Session::checked(Descent& descent) {
+  const TrainerOptions& options = descent.options;
+  check_theta(descent.theta);
+  check_enum("reduction", options.reduction, std::array<std::string_view, 2>{"mean", "sum"});
+  check_count("scratch", options.scratch, 0, std::int64_t{1} << 40);
+  check_count("shards", options.shards, 0, max_shards);
+  if (options.shards != 0 && !std::has_single_bit(static_cast<std::size_t>(options.shards))) {
+    fail("shards is ", options.shards, "; it must be 0 or a power of two");
+  }
+  check_options(descent.step_options());
+  descent.engine.add("theta", descent.theta, {}, {.lower = options.lower, .upper = options.upper});
+  return descent;
+}
+
+Session::Session(MutableArray theta, const Rule& rule, const TrainerOptions& options, bool stepwise)
+    : descent_(theta, rule, options), dense_(checked(descent_)), sparse_(descent_, !stepwise) {
+  if (!descent_.engine.tensors[0].operands.bounded) return;
+  const ZeroedBytes zeros(theta.size() * item_bytes(theta.format()));
+  update(SGD{}, 1,
+         {.params = theta,
+          .grads = {zeros.data(), theta.size(), theta.format()},
+          .lower = options.lower,
+          .upper = options.upper});
+}
+
+UserProblem Session::problem_of(ObjectiveRef objective) const {
+  if (objective.format() != descent_.theta.format()) {
+    fail("theta is ", name_of(descent_.theta.format()), "; the objective takes ",
+         name_of(objective.format()));
+  }
+  return {objective, descent_.theta.size(), static_cast<std::size_t>(descent_.options.scratch)};
+}
+
+Tally Session::run(const Problem& problem, const Batches& batches, std::int64_t first,
+                   std::int64_t limit, double loss) {
+  if (!descent_.engine.training)
+    fail("the trainer is in eval mode; train() must come before step()");
+  const LinearProblem* linear = problem.linear();
+  const bool sparse = linear != nullptr && sparse_.suits(*linear);
+  // With one shard a team can still share the step, if that is large.
+  const std::size_t useful =
+      std::max(dense_.shard_count(problem, batches.size(0)), descent_.theta.size() >> 16);
+  const std::size_t team = sparse ? 1 : std::min(descent_.engine.threads.now(), useful);
+  const Pacer::Stretch stretch = pacer_.next(team, team > 1 && descent_.options.threads == 0);
+  const std::int64_t last = first + std::min({stretch.batches, limit, batches.count() - first});
+
+  Tally tally{.loss = loss};
+  const Tally::Timer::time_point start = Tally::Timer::now();
+  if (sparse) {
+    sparse_.run(*linear, batches, first, last, tally);
+  } else {
+    dense_.run(problem, batches, first, last, stretch.parallel ? team : 1, tally);
+  }
+  const std::chrono::duration<double> elapsed =
+      Tally::Timer::now() - (tally.steps > 1 ? tally.after_first : start);
+  pacer_.record(elapsed.count() / static_cast<double>(std::max<std::int64_t>(tally.steps - 1, 1)),
+                tally.steps);
+
+  if (linear != nullptr && tally.trouble == StopReason::nonfinite_loss) {
+    const std::int64_t position = first + tally.steps;
+    SampleFeed(batches).for_calls({position, 0, batches.size(position)}, {},
+                                  [&](Samples samples, Samples) { linear->blame_data(samples); });
+  }
+  return tally;
+}
+
+void Session::set_plateau_factor(double factor) {
+  descent_.plateau_factor = factor;
+  if (!descent_.options.schedule) descent_.engine.set_lr_factor(factor);
+}
+
+void Session::finish() {
+  Engine& engine = descent_.engine;
+  if (!engine.training) return;
+  catch_up();
+  const double k = lookahead_factor(engine.groups[0].rule);
+  if (k != 0) settle(engine.tensors[0], engine.clocks[0], k);
+}
+
+}  // namespace schuss::detail

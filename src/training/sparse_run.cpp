@@ -1,0 +1,166 @@
+#include "training/sparse_run.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "optimizer/step.hpp"
+#include "rules/catalog.hpp"
+
+namespace schuss::detail {
+
+SparseRun::SparseRun(Descent& descent, bool may_scale) : descent_(descent) {
+  const SGD* sgd = std::get_if<SGD>(&descent.engine.groups[0].given);
+  // Clipping and bounds need each feature's entries summed first.
+  direct_ = may_scale && sgd != nullptr && !sgd->maximize && descent.options.max_norm == 0 &&
+            descent.options.max_value == 0 && !descent.engine.tensors[0].operands.bounded;
+}
+
+bool SparseRun::suits(const LinearProblem& problem) const {
+  return problem.shape().sparse && is_lazy(descent_.engine.groups[0].given, false);
+}
+
+double SparseRun::lr() const { return lr_of(descent_.engine.groups[0].rule); }
+
+void SparseRun::run(const LinearProblem& problem, const Batches& batches, std::int64_t first,
+                    std::int64_t last, Tally& tally) {
+  if (problem.shape().features != shape_.features || problem.shape().outputs != shape_.outputs) {
+    catch_up();
+    pull_taken_.clear();
+  }
+  shape_ = problem.shape();
+  scratch_.resize(problem.scratch_bytes() / sizeof(float));
+  SampleFeed feed(batches);
+  const auto whole = [&](std::int64_t position) {
+    return position < batches.count() ? Piece{position, 0, batches.size(position)} : Piece{};
+  };
+  for (std::int64_t position = first; position < last && !tally.trouble; ++position) {
+    descent_.follow_schedule();
+    const std::size_t size = batches.size(position);
+    const double loss = forward(problem, feed, whole(position), whole(position + 1));
+    if (!std::isfinite(loss)) {
+      tally.trouble = StopReason::nonfinite_loss;
+      return;
+    }
+    const double weight = descent_.weight(size);
+    const double pull = problem.l2() * weight * static_cast<double>(size);
+    const StepResult result =
+        direct_ ? StepResult{.nonfinite = step_directly(problem, weight, pull) ? 0 : 1}
+                : step_through_engine(problem, weight, pull);
+    if (result.skipped || result.nonfinite != 0) tally.trouble = StopReason::nonfinite_gradient;
+    if (result.skipped) return;
+    ++descent_.steps;
+    tally.count(size, loss);
+  }
+}
+
+double SparseRun::forward(const LinearProblem& problem, SampleFeed& feed, const Piece& batch,
+                          const Piece& after) {
+  blocks_.clear();
+  errors_.clear();
+  double loss = 0;
+  feed.for_calls(batch, after, [&](Samples samples, Samples upcoming) {
+    problem.for_blocks(samples, upcoming,
+                       [&](SampleBlock& block, const SampleBlock& next, Samples own) {
+                         loss += problem.errors(block, next, own, theta(),
+                                                static_cast<float>(scale_), scratch_.data());
+                         blocks_.push_back(block);
+                         errors_.insert(errors_.end(), scratch_.data(),
+                                        scratch_.data() + shape_.outputs * block_samples);
+                       });
+  });
+  return loss;
+}
+
+bool SparseRun::step_directly(const LinearProblem& problem, double weight, double pull) {
+  const double shrunk = scale_ * (1 - lr() * pull);
+  // A penalty this strong for the lr makes the weights grow, until they would overflow.
+  if (std::abs(shrunk) > 1 && problem.penalty(theta()) * shrunk * shrunk > problem.l2() * 1e60)
+    return false;
+  scale_ = shrunk;
+  if (scale_ < 0x1p-20) catch_up();
+
+  const auto rate = static_cast<float>(-lr() * weight);
+  const auto scaled_rate = static_cast<float>(-lr() * weight / scale_);
+  bool sound = true;
+  float* errors = errors_.data();
+  for (const SampleBlock& block : blocks_) {
+    for (std::size_t k = 0; k < shape_.outputs; ++k) {
+      if (problem.has_intercept()) {
+        float& intercept = theta()[problem.weight_count() + k];
+        const float moved = intercept + rate * LinearProblem::error_sum(block, errors, k);
+        sound = sound && std::isfinite(moved);
+        intercept = std::isfinite(moved) ? moved : intercept;
+      }
+      for (float& error : std::span(errors + k * block_samples, block.count)) error *= scaled_rate;
+    }
+    sound = problem.kernels().backward(shape_, block, block, errors, theta(), false) && sound;
+    errors += shape_.outputs * block_samples;
+  }
+  return sound;
+}
+
+double SparseRun::collect(std::size_t feature) {
+  const double missed = pull_ - std::exchange(pull_taken_[feature], pull_);
+  // SGD would overshoot zero. The other rules' steps are bounded by lr.
+  return std::holds_alternative<SGD>(descent_.engine.groups[0].rule) ? std::min(missed, 1 / lr())
+                                                                     : missed;
+}
+
+StepResult SparseRun::step_through_engine(const LinearProblem& problem, double weight,
+                                          double pull) {
+  if (pull != 0) pull_taken_.resize(shape_.features, pull_);
+  pull_ += pull;
+  owes_ = owes_ || pull != 0;
+
+  std::size_t count = 0;
+  for (const SampleBlock& block : blocks_)
+    count = std::accumulate(block.lengths, block.lengths + block.count,
+                            count + (problem.has_intercept() ? 1 : 0));
+  entry_indices_.resize(count * shape_.outputs);
+  entry_values_.resize(count * shape_.outputs);
+  std::size_t* index = entry_indices_.data();
+  float* value = entry_values_.data();
+  const float* errors = errors_.data();
+  const auto share = static_cast<float>(weight);
+  for (const SampleBlock& block : blocks_) {
+    for (std::size_t row = 0; row < block.count; ++row) {
+      for (std::size_t i = 0; i < block.lengths[row]; ++i) {
+        const auto feature = static_cast<std::size_t>(block.columns[row][i]);
+        const float missed = owes_ ? static_cast<float>(collect(feature)) : 0;
+        for (std::size_t k = 0; k < shape_.outputs; ++k) {
+          *index = k * shape_.features + feature;
+          *value++ = share * errors[k * block_samples + row] * block.values[row][i] +
+                     missed * theta()[*index];
+          ++index;
+        }
+      }
+    }
+    for (std::size_t k = 0; k < shape_.outputs && problem.has_intercept(); ++k) {
+      *index++ = problem.weight_count() + k;
+      *value++ = share * LinearProblem::error_sum(block, errors, k);
+    }
+    errors += shape_.outputs * block_samples;
+  }
+  descent_.engine.set_sparse_gradient(0, entry_indices_, entry_values_);
+  return step(descent_.engine, descent_.step_options());
+}
+
+void SparseRun::catch_up() {
+  if (scale_ != 1) {
+    const auto scale = static_cast<float>(std::exchange(scale_, 1));
+    for (float& weight : std::span(theta(), shape_.outputs * shape_.features)) weight *= scale;
+  }
+  if (!owes_) return;
+  entry_values_.assign(descent_.theta.size(), 0);
+  for (std::size_t feature = 0; feature < shape_.features; ++feature) {
+    const auto missed = static_cast<float>(collect(feature));
+    for (std::size_t i = feature; i < shape_.outputs * shape_.features; i += shape_.features)
+      entry_values_[i] = missed * theta()[i];
+  }
+  owes_ = false;
+  descent_.engine.set_gradient(0, entry_values_);
+  step(descent_.engine, {});
+}
+
+}  // namespace schuss::detail
