@@ -12,13 +12,12 @@ foreach(target schuss_workload schuss_bench schuss_bridge)
   schuss_set_flags(${target})
 endforeach()
 
-# A peer, built as fast as it goes, and only where `./run bench --peers` has installed it.
-find_path(SCHUSS_ensmallen_INCLUDE_DIR ensmallen.hpp)
-if(SCHUSS_ensmallen_INCLUDE_DIR)
-  find_package(Armadillo REQUIRED)
+# A peer, built as fast as it goes. `./run bench --peers` installs it and sets the prefix.
+if(SCHUSS_ENSMALLEN_PREFIX)
   add_library(schuss_ensmallen MODULE EXCLUDE_FROM_ALL ensmallen_fit.cpp)
-  target_include_directories(schuss_ensmallen SYSTEM PRIVATE ${SCHUSS_ensmallen_INCLUDE_DIR})
-  target_compile_definitions(schuss_ensmallen PRIVATE ARMA_NO_DEBUG)
+  target_include_directories(schuss_ensmallen SYSTEM PRIVATE ${SCHUSS_ENSMALLEN_PREFIX}/include)
+  target_compile_definitions(schuss_ensmallen PRIVATE ARMA_NO_DEBUG ARMA_DONT_USE_WRAPPER
+                             ENS_DISABLE_TYPE_CHECKS)
   target_compile_options(schuss_ensmallen PRIVATE -std=c++17 -march=native -fno-math-errno)
-  target_link_libraries(schuss_ensmallen PRIVATE ${ARMADILLO_LIBRARIES})
+  target_link_libraries(schuss_ensmallen PRIVATE ${SCHUSS_ENSMALLEN_PREFIX}/lib/libopenblas.so.0)
 endif()

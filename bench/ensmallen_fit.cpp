@@ -14,6 +14,12 @@ class Classifier {
   std::size_t NumFunctions() const { return order_.n_elem; }
   void Shuffle() {}
 
+  /// ensmallen asks for this, but its Adam does not call it.
+  float Evaluate(const arma::fmat& theta, std::size_t first, std::size_t size) {
+    arma::fmat grad;
+    return EvaluateWithGradient(theta, first, grad, size);
+  }
+
   /// The last column of `theta` is the intercepts.
   float EvaluateWithGradient(const arma::fmat& theta, std::size_t first, arma::fmat& grad,
                              std::size_t size) {

@@ -63,10 +63,8 @@ def dense() -> None:
         cells = []
         for outputs in (1, 16, 100):
             task = random_task(count, features, outputs, batch)
-            timers = {
-                name: make(task).timer for name, make in {"schuss": with_schuss, **PEERS}.items()
-            }
-            result = race(timers, 5)
+            fits = {name: make(task) for name, make in {"schuss": with_schuss, **PEERS}.items()}
+            result = race({name: fit.timer for name, fit in fits.items()}, 5)
             best = result.fastest(PEERS)
             cells.append(f"{result.speedup(best):.1f}x {best}")
         row(batch, features, *cells)
@@ -101,7 +99,7 @@ def sparse() -> None:
         return f"{losses.mean() + l2 / 2 * np.sum(weights**2):.4f}"
 
     peer = SGDClassifier("log_loss", alpha=l2, max_iter=1, tol=None, random_state=0)
-    thetas = {rule: np.zeros(features + 1, np.float32) for rule in ("SGD lr=8", "Adagrad lr=0.3")}
+    thetas = {rule: np.zeros(features + 1, np.float32) for rule in ("SGD lr=15", "Adagrad lr=0.3")}
     timers = {rule: sparse_fit(rule, x, labels, l2, theta) for rule, theta in thetas.items()}
     result = race({**timers, "peer": timer_of(partial(peer.fit, x, labels))}, 9)
     header("500,000 sparse rows", "ms an epoch", "loss after it", "schuss is")
@@ -167,7 +165,9 @@ def growth() -> None:
     row("dense, 784 features, from 60,000", f"{result.speedup('600000', '60000'):.1f}")
     theta = np.zeros((1 << 20) + 1, np.float32)
     data = {str(count): sparse_data(count, 1 << 20) for count in (200_000, 2_000_000)}
-    result = race({name: sparse_fit("SGD lr=8", *rows, 1e-5, theta) for name, rows in data.items()})
+    result = race(
+        {name: sparse_fit("SGD lr=15", *rows, 1e-5, theta) for name, rows in data.items()}
+    )
     row("sparse, 1M features, from 200,000", f"{result.speedup('2000000', '200000'):.1f}")
 
 

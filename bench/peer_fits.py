@@ -39,16 +39,13 @@ def native(function: Any, task: Task) -> Fit:
     count, features = task.x.shape
     theta = np.zeros(task.outputs * (features + 1), np.float32)
     weights, intercepts = theta[: -task.outputs].reshape(-1, features), theta[-task.outputs :]
-    arguments = (
-        task.x.ctypes.data,
-        task.labels.ctypes.data,
-        count,
-        features,
-        task.outputs,
-        task.batch,
-        theta.ctypes.data,
-    )
-    return Fit(partial(function, *arguments), lambda x: x @ weights.T + intercepts)
+
+    def timer(repeats: int) -> float:
+        arrays = task.x.ctypes.data, task.labels.ctypes.data
+        shape = count, features, task.outputs, task.batch
+        return float(function(*arrays, *shape, theta.ctypes.data, repeats))
+
+    return Fit(timer, lambda x: x @ weights.T + intercepts)
 
 
 def with_schuss(task: Task) -> Fit:

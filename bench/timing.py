@@ -10,7 +10,7 @@ Timer = Callable[[int], float]
 
 BURST_SECONDS = 0.02
 # Long enough for the last contestant's idle threads to stop spinning.
-PAUSE_SECONDS = 0.01
+PAUSE_SECONDS = 0.04
 
 
 def timer_of(work: Callable[[], object]) -> Timer:

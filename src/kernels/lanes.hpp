@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "simd/prefetch.hpp"
 #include "simd/scalar.hpp"
 
 namespace schuss::detail {
@@ -35,13 +36,6 @@ template <class T, class Body>
 #pragma GCC unroll 1
     for (; i < size; ++i) body(Scalar<T>(), i);
   }
-}
-
-/// An integer, since the address need not lie in any array.
-[[gnu::always_inline]] inline void prefetch_at(std::uintptr_t address) {
-  __builtin_prefetch(reinterpret_cast<const void*>(address));  // NOLINT(performance-no-int-to-ptr)
-  // GCC deletes calls to a function that does nothing but prefetch.
-  asm volatile("");
 }
 
 constexpr std::size_t smaller(std::size_t a, std::size_t b) { return a < b ? a : b; }

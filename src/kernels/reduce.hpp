@@ -82,8 +82,7 @@ template <class T>
                              std::size_t size) {
   const auto add_with = [=](auto load_b) {
     for_lanes<T>(size, [=]<class V>(V, std::size_t i) {
-      const V addend = load_b(V(), i);
-      (a == nullptr ? addend : V::load(element<T>(a, i)) + addend).store(element<T>(sum, i));
+      (V::load(element<T>(a, i)) + load_b(V(), i)).store(element<T>(sum, i));
     });
   };
   if (b_format == FormatOf<T>::value)

@@ -10,19 +10,15 @@
 namespace schuss::detail {
 namespace {
 
-[[gnu::always_inline]] inline void prefetch_row(const SampleBlock& block, std::size_t row) {
-  for (std::size_t byte = 0; byte < block.lengths[row] * sizeof(float) + 63; byte += 64) {
-    prefetch_at(reinterpret_cast<std::uintptr_t>(block.values[row]) + byte);
-    prefetch_at(reinterpret_cast<std::uintptr_t>(block.columns[row]) + byte);
-  }
-}
-
 [[gnu::flatten]] inline void forward_sparse(const LinearShape& shape, const SampleBlock& block,
                                             const SampleBlock& next, const float* weights,
                                             float* logits) {
   using One = Scalar<float>;
   for (std::size_t row = 0; row < block.count; ++row) {
-    if (row < next.count) prefetch_row(next, row);
+    if (row < next.count) {
+      prefetch_bytes(next.values[row], next.lengths[row] * sizeof(float));
+      prefetch_bytes(next.columns[row], next.lengths[row] * sizeof(std::int32_t));
+    }
     const float* values = block.values[row];
     const std::int32_t* columns = block.columns[row];
     const std::size_t length = block.lengths[row];

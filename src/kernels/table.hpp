@@ -56,8 +56,7 @@ struct Kernels {
   /// The parameters in full precision: for 16-bit ones, their master.
   void (*decode_params)(const Operands&, float* values);
   void (*decode_state)(const Operands&, std::size_t array, const StateArray&, float* values);
-  /// sum = a + b, where `sum` may be `a`. They are floats or doubles, and `b` may be narrower. A
-  /// null `a` is zero.
+  /// sum = a + b, where `sum` may be `a`. They are floats or doubles, and `b` may be narrower.
   void (*add)(void* sum, const void* a, Format, const void* b, Format b_format, std::size_t size);
   /// sum += scale * values
   void (*add_scaled)(float* sum, float scale, const float* values, std::size_t size);

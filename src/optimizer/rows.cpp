@@ -9,6 +9,7 @@
 
 #include "optimizer/operands.hpp"
 #include "rules/catalog.hpp"
+#include "simd/prefetch.hpp"
 #include "support/check.hpp"
 #include "support/format.hpp"
 #include "support/hash.hpp"
@@ -24,15 +25,6 @@ std::size_t bytes_before(Format format, std::size_t index) {
 
 std::byte* address(const void* array, Format format, std::size_t index) {
   return static_cast<std::byte*>(const_cast<void*>(array)) + bytes_before(format, index);
-}
-
-void copy_bytes(void* to, const void* from, std::size_t bytes) {
-  // A sparse feature's row is one float, which is not worth a call.
-  if (bytes == sizeof(float)) {
-    std::memcpy(to, from, sizeof(float));
-  } else {
-    std::memcpy(to, from, bytes);
-  }
 }
 
 /// Calls visit(pointer, format, is_written) for each array that has an element for each parameter.
@@ -88,42 +80,35 @@ ArrayView RowStep::plan(const Operands& operands, const Rule& rule, std::size_t 
     }
   }
 
-  next_.resize(indices->size());
-  if (lazy_) {
-    find_distinct_rows();
-  } else {
-    first_.assign(row_count, none);
-    for (auto entry = static_cast<std::uint32_t>(indices->size()); entry-- > 0;) {
-      next_[entry] = std::exchange(first_[static_cast<std::size_t>((*indices)[entry])], entry);
-    }
-  }
+  if (lazy_) find_distinct_rows();
   const std::size_t most_bytes = (lazy_ ? values.size() : operands.size) * item_bytes(format_);
   if (most_bytes > sums_capacity_) {
     sums_ = ZeroedBytes(most_bytes + most_bytes / 4);
     sums_capacity_ = most_bytes + most_bytes / 4;
   }
-  return {sums_.data(), first_.size() * row_size, format_};
+  return {sums_.data(), (lazy_ ? rows_.size() : row_count) * row_size, format_};
 }
 
 void RowStep::find_distinct_rows() {
-  // Open addressing, at most a quarter full. Going backwards leaves each list in the order given.
-  const int bits = static_cast<int>(std::bit_width(indices->size())) + 2;
+  // Open addressing, at most an eighth full.
+  const Indices given = *indices;
+  const int bits = static_cast<int>(std::bit_width(given.size())) + 3;
   slot_table_.assign(std::size_t{1} << bits, none);
-  rows_.resize(indices->size());
-  first_.assign(indices->size(), none);
-  std::uint32_t slots = 0;
-  for (auto entry = static_cast<std::uint32_t>(indices->size()); entry-- > 0;) {
-    const auto row = static_cast<std::size_t>((*indices)[entry]);
+  rows_.resize(given.size());
+  slots_.resize(given.size());
+  std::uint32_t count = 0;
+  for (std::size_t entry = 0; entry < given.size(); ++entry) {
+    // An empty place stands for the next slot, which holds this row already. So only a collision
+    // branches, and not whether the row is new.
+    const std::size_t row = rows_[count] = static_cast<std::size_t>(given[entry]);
     std::size_t place = (row ^ row >> 15) * golden_ratio >> (64 - bits);
-    while (slot_table_[place] != none && rows_[slot_table_[place]] != row)
+    while (rows_[std::min(slot_table_[place], count)] != row)
       place = (place + 1) & (slot_table_.size() - 1);
-    const std::uint32_t slot = slot_table_[place] = std::min(slot_table_[place], slots);
-    slots += slot == slots ? 1 : 0;
-    rows_[slot] = row;
-    next_[entry] = std::exchange(first_[slot], entry);
+    const std::uint32_t slot = slots_[entry] = slot_table_[place] =
+        std::min(slot_table_[place], count);
+    count += slot == count ? 1 : 0;
   }
-  rows_.resize(slots);
-  first_.resize(slots);
+  rows_.resize(count);
 }
 
 void RowStep::sum(const Kernels& kernels, std::size_t begin, std::size_t end,
@@ -131,23 +116,25 @@ void RowStep::sum(const Kernels& kernels, std::size_t begin, std::size_t end,
   if (!indices) return;
   const Format given = values_.format();
   const bool single_floats = row_size_ == 1 && given == Format::f32 && format_ == Format::f32;
-  if (!lazy_)
-    std::memset(address(sums_.data(), format_, begin), 0, bytes_before(format_, end - begin));
-  for_runs(begin, end,
-           [&](std::size_t slot, std::size_t column, std::size_t at, std::size_t count) {
-             void* total = address(sums_.data(), format_, at);
-             for (std::uint32_t entry = first_[slot]; entry != none; entry = next_[entry]) {
-               void* values = address(values_.data(), given, entry * row_size_ + column);
-               const bool is_first = entry == first_[slot];
-               if (single_floats) {
-                 *static_cast<float*>(total) =
-                     (is_first ? 0 : *static_cast<float*>(total)) + *static_cast<float*>(values);
-               } else {
-                 kernels.add(total, is_first ? nullptr : total, format_, values, given, count);
-               }
-               if (zero_values) std::memset(values, 0, bytes_before(given, count));
-             }
-           });
+  std::byte* sums = sums_.data();
+  std::memset(address(sums, format_, begin), 0, bytes_before(format_, end - begin));
+  for (std::size_t entry = 0; entry < indices->size(); ++entry) {
+    const std::size_t start =
+        (lazy_ ? slots_[entry] : static_cast<std::size_t>((*indices)[entry])) * row_size_;
+    const std::size_t from = std::max(start, begin);
+    const std::size_t to = std::min(start + row_size_, end);
+    if (from >= to) continue;
+    if (single_floats) {
+      float& value = static_cast<float*>(const_cast<void*>(values_.data()))[entry];
+      reinterpret_cast<float*>(sums)[start] += value;
+      if (zero_values) value = 0;
+    } else {
+      void* total = address(sums, format_, from);
+      void* values = address(values_.data(), given, entry * row_size_ + from - start);
+      kernels.add(total, total, format_, values, given, to - from);
+      if (zero_values) std::memset(values, 0, bytes_before(given, to - from));
+    }
+  }
 }
 
 /// Contiguous copies of some slots' arrays.
@@ -168,19 +155,22 @@ class RowStep::Tile {
                      std::size_t end, std::size_t horizon) {
     transfer(end, std::min(end + tile_size, horizon), false,
              [](std::byte*, const std::byte* stored, std::size_t bytes) {
-               for (std::size_t byte = 0; byte < bytes; byte += cache_line)
-                 __builtin_prefetch(stored + byte);
-               asm volatile("");  // GCC deletes calls to a function that does nothing but prefetch.
+               prefetch_bytes(stored, bytes);
              });
     transfer(begin, end, false, [](std::byte* copy, const std::byte* stored, std::size_t bytes) {
-      copy_bytes(copy, stored, bytes);
+      std::memcpy(copy, stored, bytes);
     });
-    if (step_.shares_state_) spread_row_state(kernels, recipe, begin, end);
+    if (step_.shares_state_) {
+      step_.for_runs(end, std::min(end + tile_size, horizon), [&](std::size_t slot, auto...) {
+        prefetch_at(address(tensor_.state[0], step_.format_, step_.row_of(slot)));
+      });
+      spread_row_state(kernels, recipe, begin, end);
+    }
     operands_.grads = address(tensor_.grads, tensor_.grad_format, begin);
     operands_.offset = begin;
     const std::size_t held_back = kernels.update(operands_, recipe, 0, end - begin, operands_);
     transfer(begin, end, true, [](const std::byte* copy, std::byte* stored, std::size_t bytes) {
-      copy_bytes(stored, copy, bytes);
+      std::memcpy(stored, copy, bytes);
     });
     return held_back;
   }
@@ -198,6 +188,14 @@ class RowStep::Tile {
     for (std::size_t k = 0; k < count_; ++k) {
       const auto [data, format, is_written] = arrays_[k];
       if (only_written && !is_written) continue;
+      if (step_.row_size_ == 1 && format == Format::f32) {
+        // A sparse feature's row is one float, which is not worth a call.
+        const std::size_t* rows = step_.rows_.data();
+        std::byte* copy = buffers_[k].data();
+        for (std::size_t at = begin; at < end; ++at, copy += sizeof(float))
+          move(copy, data + rows[at] * sizeof(float), sizeof(float));
+        continue;
+      }
       // Runs of q8 are whole blocks.
       const int shift = format == Format::q8 ? std::countr_zero(Q8Block::size) : 0;
       const auto bytes = [shift, item = item_bytes(format)](std::size_t elements) {

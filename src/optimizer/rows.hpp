@@ -55,9 +55,8 @@ class RowStep {
   bool lazy_ = false;
   bool shares_state_ = false;
   std::vector<std::size_t> rows_;
-  /// A list of entries for each slot: its first, and each entry's next.
-  std::vector<std::uint32_t> first_;
-  std::vector<std::uint32_t> next_;
+  /// The slot of each of the gradient's rows, when lazy.
+  std::vector<std::uint32_t> slots_;
   std::vector<std::uint32_t> slot_table_;
   ZeroedBytes sums_;
   std::size_t sums_capacity_ = 0;

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "runtime/dispatch.hpp"
+#include "simd/prefetch.hpp"
 #include "support/check.hpp"
 #include "support/format.hpp"
 
@@ -67,10 +68,10 @@ class Stepper::Worker {
       const Plan::Entry& next = engine_.plan.after(entry, 1);
       // The arrays push the records out of the cache, and a small tensor is soon done.
       const Plan::Entry& later = engine_.plan.after(entry, 2);
-      __builtin_prefetch(&operands(later).params);
-      __builtin_prefetch(&operands(later).average);
-      __builtin_prefetch(&engine_.clocks[later.tensor]);
-      __builtin_prefetch(&engine_.plan.after(entry, 6));
+      prefetch_at(&operands(later).params);
+      prefetch_at(&operands(later).average);
+      prefetch_at(&engine_.clocks[later.tensor]);
+      prefetch_at(&engine_.plan.after(entry, 6));
       if (entry.by_rows) [[unlikely]] {
         held_back += engine_.tensors[entry.tensor].rows->update(stepper_.kernels_, operands(entry),
                                                                 recipe(entry, true), begin, end);

@@ -32,13 +32,18 @@ struct AdagradDefinition {
     field("lr_decay", o.lr_decay, non_negative);
   }
 
+  static Reach reach(const auto& o, const Step& step) {
+    return {0, root_with(o.eps, o.eps_at),
+            1 / (1 + static_cast<double>(step.count - 1) * o.lr_decay)};
+  }
+
   static void adjust_state(const auto& o, StateLayout& state) {
     state[0].initial = o.initial_accumulator;
   }
 
   static AdagradFormula::Coefficients<double> prepare(const auto& o, const Step& step) {
-    return {root_with(o.eps, o.eps_at),
-            o.lr / (1 + static_cast<double>(step.count - 1) * o.lr_decay)};
+    const Reach own = reach(o, step);
+    return {own.root, o.lr * own.gain};
   }
 };
 

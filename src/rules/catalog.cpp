@@ -108,6 +108,17 @@ bool is_lazy(const Rule& rule, bool averaged) {
   });
 }
 
+std::optional<Reach> reach_of(const Rule& rule, std::int64_t step) {
+  return with_definition(rule, [=]<class D>(D, const auto& o) -> std::optional<Reach> {
+    if constexpr (requires { D::reach(o, Step{}); }) return D::reach(o, Step{step});
+    return std::nullopt;
+  });
+}
+
+bool maximizes(const Rule& rule) {
+  return std::visit([](const auto& o) { return o.maximize; }, rule);
+}
+
 double lr_of(const Rule& rule) {
   return std::visit([](const auto& o) { return o.lr; }, rule);
 }

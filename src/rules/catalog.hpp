@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 
 #include "rules/definition.hpp"
 #include "rules/recipe.hpp"
@@ -27,6 +28,8 @@ bool decays_gradient(const Rule& rule);
 /// Whether a sparse step need only touch the rows that it names. Weight decay and an average would
 /// move the others, unless the rule is lazy by definition.
 bool is_lazy(const Rule& rule, bool averaged);
+std::optional<Reach> reach_of(const Rule& rule, std::int64_t step);
+bool maximizes(const Rule& rule);
 double lr_of(const Rule& rule);
 Rule with_lr(Rule rule, double lr);
 

@@ -31,6 +31,7 @@ namespace schuss::detail {
 ///   steady_history(o, t)  the same where the options have never changed
 ///   norm_scope            which norms step.norms holds
 ///   absent_rows           whether a sparse step can pass over the rows without a gradient
+///   reach(o, step)        for such a rule, how far a gradient moves a weight, if not lr times it
 ///
 /// A formula has `state`, which lists its arrays, and apply(c, p, g, s), which updates one
 /// vector of elements. The loop has already scaled g and applied weight decay. Optional members:
@@ -118,6 +119,13 @@ inline Root<double> root_with(double eps, EpsAt eps_at, double correction = 1) {
   if (eps_at == EpsAt::inside_root) return {eps * correction, 0};
   return {0, eps * std::sqrt(correction)};
 }
+
+/// In all, a gradient g moves a weight by lr * gain * g / root(its element of state array `array`).
+struct Reach {
+  std::size_t array;
+  Root<double> root;
+  double gain;
+};
 
 template <class V>
 V sign(V x) {

@@ -17,6 +17,10 @@ struct Definition<SparseAdam> {
 
   static void fields(auto& o, auto&& field) { moment_fields(o, field); }
 
+  static Reach reach(const SparseAdam& o, const Step& step) {
+    return {1, {0, o.eps}, std::sqrt(step.bias_correction(o.beta2))};
+  }
+
   static AdamCoefficients<double> prepare(const SparseAdam& o, const Step& step) {
     auto [moments, scale] = corrected_moments(o, step, EpsAt::outside_root);
     moments.root.outside = o.eps;

@@ -6,6 +6,7 @@
 
 #include "runtime/dispatch.hpp"
 #include "runtime/storage.hpp"
+#include "simd/prefetch.hpp"
 #include "support/check.hpp"
 
 namespace schuss::detail {
@@ -61,9 +62,9 @@ LinearProblem::LinearProblem(const LinearModel& model, const Rows& x)
 std::size_t LinearProblem::useful_shards(std::size_t batch) const {
   const std::size_t row_length =
       shape_.sparse ? x_.values.size() / model_.sample_count_ + 1 : shape_.features;
-  // In multiply-adds. Fetching an input costs about 4, or 64 if it is sparse, and a link 100.
+  // In multiply-adds. Fetching an input costs about 12, or 64 if it is sparse, and a link 100.
   const std::size_t sample_cost =
-      row_length * (shape_.sparse ? 64 * shape_.outputs : shape_.outputs + 4) +
+      row_length * (shape_.sparse ? 64 * shape_.outputs : shape_.outputs + 12) +
       100 * shape_.outputs + 400;
   // A shard must repay a microsecond of overhead, and a trip of its gradient between cores.
   const std::size_t shard_cost = (1 << 16) + 40 * model_.parameter_count();
@@ -83,10 +84,10 @@ void LinearProblem::locate(Samples samples, SampleBlock& block) const {
       block.values[i] = x_.values.data() + sample * shape_.features;
     }
     if (!own_rows_) continue;
-    if (!model_.labels_.empty()) __builtin_prefetch(&model_.labels_[sample]);
-    if (!model_.targets_.empty()) __builtin_prefetch(&model_.targets_[sample * shape_.outputs]);
+    if (!model_.labels_.empty()) prefetch_at(&model_.labels_[sample]);
+    if (!model_.targets_.empty()) prefetch_at(&model_.targets_[sample * shape_.outputs]);
     if (!model_.options_.sample_weights.empty())
-      __builtin_prefetch(&model_.options_.sample_weights[sample]);
+      prefetch_at(&model_.options_.sample_weights[sample]);
   }
   // The kernels prefetch for as many rows as the block before has, and work four rows at a time.
   if (block.count != 0)

@@ -76,6 +76,7 @@ Tally Session::run(const Problem& problem, const Batches& batches, std::int64_t 
   if (sparse) {
     sparse_.run(*linear, batches, first, last, tally);
   } else {
+    catch_up();
     dense_.run(problem, batches, first, last, stretch.parallel ? team : 1, tally);
   }
   const std::chrono::duration<double> elapsed =

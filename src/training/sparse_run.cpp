@@ -6,27 +6,71 @@
 
 #include "optimizer/step.hpp"
 #include "rules/catalog.hpp"
+#include "simd/prefetch.hpp"
 
 namespace schuss::detail {
 
 SparseRun::SparseRun(Descent& descent, bool may_scale) : descent_(descent) {
-  const SGD* sgd = std::get_if<SGD>(&descent.engine.groups[0].given);
   // Clipping and bounds need each feature's entries summed first.
-  direct_ = may_scale && sgd != nullptr && !sgd->maximize && descent.options.max_norm == 0 &&
-            descent.options.max_value == 0 && !descent.engine.tensors[0].operands.bounded;
+  direct_ = may_scale && std::holds_alternative<SGD>(descent.engine.groups[0].given) &&
+            descent.options.max_norm == 0 && descent.options.max_value == 0 &&
+            !descent.engine.tensors[0].operands.bounded;
 }
 
 bool SparseRun::suits(const LinearProblem& problem) const {
-  return problem.shape().sparse && is_lazy(descent_.engine.groups[0].given, false);
+  const Rule& rule = descent_.engine.groups[0].given;
+  return problem.shape().sparse && is_lazy(rule, false) && !maximizes(rule);
 }
 
 double SparseRun::lr() const { return lr_of(descent_.engine.groups[0].rule); }
+
+template <class ForFeatures>
+void SparseRun::collect(ForFeatures for_features) {
+  const Operands& tensor = descent_.engine.tensors[0].operands;
+  const std::optional<Reach> found = reach_of(descent_.engine.groups[0].rule, descent_.steps);
+  const Reach reach = found.value_or(Reach{0, {0, 1}, 1});
+  const auto* state = found ? static_cast<const float*>(tensor.state[reach.array]) : nullptr;
+  auto* taken = reinterpret_cast<double*>(pull_taken_.data());
+  float* weights = theta();
+  const auto bound = [&](std::size_t side, std::size_t i) {
+    const auto* each = static_cast<const float*>(tensor.bound_arrays[side]);
+    return each != nullptr ? each[i] : static_cast<float>(tensor.bounds[side]);
+  };
+
+  // All the cache misses start together.
+  for_features([&](std::size_t feature) {
+    prefetch_at(taken + feature);
+    prefetch_at(weights + feature);
+    if (state != nullptr) prefetch_at(state + feature);
+  });
+  for_features([&, pull = pull_, features = shape_.features,
+                end = shape_.outputs * shape_.features](std::size_t feature) {
+    const double missed = (pull - std::exchange(taken[feature], pull)) * reach.gain;
+    for (std::size_t i = feature; i < end; i += features) {
+      // The implicit form of the step, which cannot overshoot zero however long the wait was.
+      const double root = std::sqrt((state != nullptr ? state[i] : 0) + reach.root.inside) +
+                          reach.root.outside + smallest;
+      const auto shrunk = static_cast<float>(weights[i] * (root / (root + missed)));
+      weights[i] = tensor.bounded ? std::min(bound(1, i), std::max(bound(0, i), shrunk)) : shrunk;
+    }
+  });
+}
+
+void SparseRun::collect(const SampleBlock& block) {
+  collect([&](auto visit) {
+    for (std::size_t row = 0; row < block.count; ++row) {
+      for (const std::int32_t column : std::span(block.columns[row], block.lengths[row]))
+        visit(static_cast<std::size_t>(column));
+    }
+  });
+}
 
 void SparseRun::run(const LinearProblem& problem, const Batches& batches, std::int64_t first,
                     std::int64_t last, Tally& tally) {
   if (problem.shape().features != shape_.features || problem.shape().outputs != shape_.outputs) {
     catch_up();
-    pull_taken_.clear();
+    pull_taken_ = {};
+    pull_ = 0;
   }
   shape_ = problem.shape();
   scratch_.resize(problem.scratch_bytes() / sizeof(float));
@@ -62,6 +106,7 @@ double SparseRun::forward(const LinearProblem& problem, SampleFeed& feed, const 
   feed.for_calls(batch, after, [&](Samples samples, Samples upcoming) {
     problem.for_blocks(samples, upcoming,
                        [&](SampleBlock& block, const SampleBlock& next, Samples own) {
+                         if (owes_) collect(block);
                          loss += problem.errors(block, next, own, theta(),
                                                 static_cast<float>(scale_), scratch_.data());
                          blocks_.push_back(block);
@@ -100,19 +145,10 @@ bool SparseRun::step_directly(const LinearProblem& problem, double weight, doubl
   return sound;
 }
 
-double SparseRun::collect(std::size_t feature) {
-  const double missed = pull_ - std::exchange(pull_taken_[feature], pull_);
-  // SGD would overshoot zero. The other rules' steps are bounded by lr.
-  return std::holds_alternative<SGD>(descent_.engine.groups[0].rule) ? std::min(missed, 1 / lr())
-                                                                     : missed;
-}
-
 StepResult SparseRun::step_through_engine(const LinearProblem& problem, double weight,
                                           double pull) {
-  if (pull != 0) pull_taken_.resize(shape_.features, pull_);
-  pull_ += pull;
-  owes_ = owes_ || pull != 0;
-
+  if (pull != 0 && pull_taken_.data() == nullptr)
+    pull_taken_ = ZeroedBytes(shape_.features * sizeof(double));
   std::size_t count = 0;
   for (const SampleBlock& block : blocks_)
     count = std::accumulate(block.lengths, block.lengths + block.count,
@@ -125,15 +161,14 @@ StepResult SparseRun::step_through_engine(const LinearProblem& problem, double w
   const auto share = static_cast<float>(weight);
   for (const SampleBlock& block : blocks_) {
     for (std::size_t row = 0; row < block.count; ++row) {
-      for (std::size_t i = 0; i < block.lengths[row]; ++i) {
-        const auto feature = static_cast<std::size_t>(block.columns[row][i]);
-        const float missed = owes_ ? static_cast<float>(collect(feature)) : 0;
-        for (std::size_t k = 0; k < shape_.outputs; ++k) {
-          *index = k * shape_.features + feature;
-          *value++ = share * errors[k * block_samples + row] * block.values[row][i] +
-                     missed * theta()[*index];
-          ++index;
-        }
+      for (std::size_t k = 0; k < shape_.outputs; ++k) {
+        const float error = share * errors[k * block_samples + row];
+        index = std::transform(block.columns[row], block.columns[row] + block.lengths[row], index,
+                               [start = k * shape_.features](std::int32_t column) {
+                                 return start + static_cast<std::size_t>(column);
+                               });
+        value = std::transform(block.values[row], block.values[row] + block.lengths[row], value,
+                               [error](float x) { return error * x; });
       }
     }
     for (std::size_t k = 0; k < shape_.outputs && problem.has_intercept(); ++k) {
@@ -143,7 +178,12 @@ StepResult SparseRun::step_through_engine(const LinearProblem& problem, double w
     errors += shape_.outputs * block_samples;
   }
   descent_.engine.set_sparse_gradient(0, entry_indices_, entry_values_);
-  return step(descent_.engine, descent_.step_options());
+  const StepResult result = step(descent_.engine, descent_.step_options());
+  if (pull != 0 && !result.skipped) {
+    pull_ += lr() * pull;
+    owes_ = true;
+  }
+  return result;
 }
 
 void SparseRun::catch_up() {
@@ -151,16 +191,10 @@ void SparseRun::catch_up() {
     const auto scale = static_cast<float>(std::exchange(scale_, 1));
     for (float& weight : std::span(theta(), shape_.outputs * shape_.features)) weight *= scale;
   }
-  if (!owes_) return;
-  entry_values_.assign(descent_.theta.size(), 0);
-  for (std::size_t feature = 0; feature < shape_.features; ++feature) {
-    const auto missed = static_cast<float>(collect(feature));
-    for (std::size_t i = feature; i < shape_.outputs * shape_.features; i += shape_.features)
-      entry_values_[i] = missed * theta()[i];
-  }
-  owes_ = false;
-  descent_.engine.set_gradient(0, entry_values_);
-  step(descent_.engine, {});
+  if (!std::exchange(owes_, false)) return;
+  collect([&](auto visit) {
+    for (std::size_t feature = 0; feature < shape_.features; ++feature) visit(feature);
+  });
 }
 
 }  // namespace schuss::detail

@@ -3,7 +3,8 @@
 //
 // The L2 penalty pulls on every weight at every step, so it is applied late:
 //  - Plain SGD shrinks all weights alike. That is kept as one factor outside them, and is exact.
-//  - Otherwise a feature's gradient gains, when it next appears, the pull of the steps it missed.
+//  - Otherwise a weight shrinks, just before it is next used, as far as the rule would have moved
+//    it in the steps that it missed.
 #pragma once
 
 #include <cstdint>
@@ -38,8 +39,10 @@ class SparseRun {
   /// have been finite.
   bool step_directly(const LinearProblem& problem, double weight, double pull);
   StepResult step_through_engine(const LinearProblem& problem, double weight, double pull);
-  /// The pull that a feature has missed, which it has now been given.
-  double collect(std::size_t feature);
+  /// Shrinks the weights of the features that for_features(visit) names by the pull they missed.
+  template <class ForFeatures>
+  void collect(ForFeatures for_features);
+  void collect(const SampleBlock& block);
 
   Descent& descent_;
   bool direct_;
@@ -50,9 +53,9 @@ class SparseRun {
 
   /// The true weights are this times theta's.
   double scale_ = 1;
-  /// The sum of l2 over all steps, as the rule sees it, and its value at each feature's last.
+  /// The sum of lr * l2 over the steps, and its value when each feature was last shrunk.
   double pull_ = 0;
-  std::vector<double> pull_taken_;
+  ZeroedBytes pull_taken_;
   bool owes_ = false;
   std::vector<std::size_t> entry_indices_;
   std::vector<float> entry_values_;
