@@ -14,9 +14,11 @@ extern "C" {
 Workload* workload_create(const char* rule, std::size_t size, std::size_t tensors, int format,
                           int state, int rounding, double max_norm,
                           std::size_t misalignment) noexcept {
-  return new Workload({rule, size, tensors, 2, static_cast<schuss::Format>(format),
-                       static_cast<schuss::Format>(state), static_cast<schuss::Rounding>(rounding),
-                       max_norm, misalignment});
+  return std::make_unique<Workload>(
+             bench::Case{rule, size, tensors, 2, static_cast<schuss::Format>(format),
+                         static_cast<schuss::Format>(state),
+                         static_cast<schuss::Rounding>(rounding), max_norm, misalignment})
+      .release();
 }
 
 void workload_destroy(Workload* workload) noexcept { delete workload; }

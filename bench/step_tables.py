@@ -22,7 +22,7 @@ def floor() -> None:
     """Every rule beyond the cache, against a loop with no arithmetic."""
     header("rule", "ns, 64M", "GB/s", "of floor, 64M", "of floor, 128M")
     for rule in RULES:
-        cells = []
+        cells: list[str] = []
         for size in (64 * M, 128 * M):
             work = Workload(rule, size)
             result = race({"schuss": work.step, "floor": work.floor})

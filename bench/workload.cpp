@@ -37,8 +37,8 @@ std::size_t arrays_surveyed(const Case& description) {
 
 }  // namespace
 
-Workload::Workload(const Case& description)
-    : case_(description),
+Workload::Workload(Case description)
+    : case_(std::move(description)),
       optimizer_(schuss::parse_rule(case_.rule), {.threads = case_.threads}),
       surveyed_(arrays_surveyed(case_)) {
   for (std::size_t tensor = 0; tensor < case_.tensors; ++tensor) {

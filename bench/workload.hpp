@@ -31,7 +31,7 @@ struct Case {
 
 class Workload {
  public:
-  explicit Workload(const Case& description);
+  explicit Workload(Case description);
 
   void step();
   /// Moves the same bytes as a step, with no arithmetic.

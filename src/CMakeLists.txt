@@ -34,6 +34,8 @@ target_include_directories(schuss
          $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>
   PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(schuss PRIVATE OpenMP::OpenMP_CXX Threads::Threads)
+# Cold, and instantiated for every rule.
+set_source_files_properties(rules/parse.cpp PROPERTIES COMPILE_OPTIONS -Os)
 
 # One object for each instruction set, and the only place where its flags apply. The linker keeps
 # one arbitrary copy of an inline function, so these objects must share none: they are optimised,

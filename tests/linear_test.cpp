@@ -307,3 +307,31 @@ TEST_CASE("a value in x that is not finite is named, and leaves finite parameter
     }
   }
 }
+
+TEST_CASE("a warm start on sparse rows stays near its optimum") {
+  const DataSet data(1000, 100, 2, [](std::size_t) { return 0.03F; });
+  for (const double l2 : {1e-6, 1e-4, 1e-2}) {
+    const LinearModel model = data.model(Link::logistic, true, {.l2 = l2});
+    Floats optimum(model.parameter_count());
+    minimize(model, optimum, Adam{.lr = 0.05}, {.epochs = 300, .batch = model.sample_count()});
+    for (const Rule& rule : {Rule(SGD{}), Rule(Adagrad{}), Rule(SparseAdam{})}) {
+      Floats theta = optimum;
+      minimize(model, theta, rule);
+      CHECK(model.loss(theta) == within(2e-3, model.loss(optimum)));
+    }
+  }
+}
+
+TEST_CASE("a Trainer's SGD decays an absent feature as dense SGD does") {
+  const Floats values{1}, y{0};
+  const std::vector<std::int32_t> columns{1}, starts{0, 1};
+  for (const double l2 : {1e-2, 1.5}) {
+    const LeastSquares model(Csr{values, columns, starts}, 2, y, {.l2 = l2, .intercept = false});
+    Floats theta{1, 0};
+    Trainer trainer(theta, SGD{.lr = 0.5});
+    for (int step = 0; step < 1000; ++step) trainer.step(model);
+    trainer.eval();
+    CHECK(std::abs(theta[0] - std::pow(1 - l2 / 2, 1000)) < 1e-8);
+    CHECK(model.predict(Floats{1, 2}, Floats{3, 4}) == Floats{11});
+  }
+}

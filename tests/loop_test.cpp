@@ -251,12 +251,34 @@ TEST_CASE("the pacer settles on whichever is faster, and follows a change") {
   for (const double team_seconds : {3e-6, 0.6e-6, 4e-3}) {
     double parallel = 0, total = 0;
     while (total < 20) {
-      const detail::Pacer::Stretch stretch = pacer.next(2, true);
+      detail::Pacer::Stretch stretch = pacer.next(2, true);
       const double each = stretch.parallel ? team_seconds : 1e-6;
+      if (each > 1e-3)
+        stretch.batches = std::min(stretch.batches, detail::Pacer::batches_between_looks);
       pacer.record(each, stretch.batches);
       total += each * static_cast<double>(stretch.batches);
       parallel += stretch.parallel ? each * static_cast<double>(stretch.batches) : 0;
     }
     CHECK(std::abs(parallel / total - (team_seconds < 1e-6 ? 1 : 0)) < 0.1);
   }
+}
+
+TEST_CASE("divergence is not taken for convergence") {
+  std::array<double, 1> theta{};
+  CHECK(minimize(bowl, 1, theta, SGD{.lr = 2.5}, {.tolerance = 1e-4}).reason ==
+        StopReason::diverged);
+  CHECK(minimize(bowl, 1, theta, SGD{}, {.validation = [] { return not_a_number; }}).reason ==
+        StopReason::diverged);
+}
+
+TEST_CASE("the gradient check holds at an optimum") {
+  const Floats x{1, 2, 3, 4}, y{2, 4, 6, 8};
+  CHECK(check_gradient(LeastSquares(x, 1, y), 4, Floats{2, 1e-6F}).error < 2e-3);
+}
+
+TEST_CASE("an objective that takes scratch space must be given some") {
+  Floats theta(1);
+  const auto objective = [](auto, auto, auto, std::span<float> scratch) { return scratch[0]; };
+  CHECK_REFUSED(minimize(objective, 1, theta, SGD{}), "scratch is 0");
+  CHECK_REFUSED(check_gradient(objective, 1, theta), "scratch is 0");
 }

@@ -51,7 +51,7 @@ TEST_CASE("a shuffled epoch has each sample once") {
 TEST_CASE("shuffles are uniform in pairs of places") {
   for (const std::size_t count : {3U, 10U, 65U, 130U}) {
     for (const std::size_t apart :
-         {std::size_t{1}, count / 8 + 1, std::bit_floor(count) / 8 + (count < 8)}) {
+         {std::size_t{1}, count / 8 + 1, std::bit_floor(count) / 8 + (count < 8 ? 1 : 0)}) {
       const Sampler sampler(count, {.batch = static_cast<std::int64_t>(apart + 1)});
       std::vector<double> pairs(count * (count - 1));
       for (std::int64_t epoch = 0; epoch < 100000; ++epoch) {

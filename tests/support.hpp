@@ -34,7 +34,7 @@ void for_every_rule(const std::string& options, Body body) {
   on_every_target([&] {
     for (const std::string& form : rule_forms()) {
       INFO(form, " ", options);
-      body(schuss::parse_rule(form + " " + options));
+      body(schuss::parse_rule(form + (" " + options)));
     }
   });
 }
@@ -53,7 +53,8 @@ double largest_difference(const A& a, const B& b) {
   double largest = a.size() == b.size() ? 0 : inf;
   for (std::size_t i = 0; i < std::min(a.size(), b.size()); ++i) {
     const double difference = std::abs(static_cast<double>(a[i]) - static_cast<double>(b[i]));
-    largest = std::isnan(difference) ? inf : std::max(largest, difference);
+    largest = std::max(largest, difference);
+    if (std::isnan(difference)) return inf;
   }
   return largest;
 }

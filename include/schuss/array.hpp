@@ -63,13 +63,24 @@ concept WritableArray = BorrowedArray<R> &&
     !std::is_const_v<std::remove_reference_t<std::ranges::range_reference_t<R>>>;
 // clang-format on
 
+/// A span of const elements that cannot be made from a temporary container.
+template <class T>
+struct Borrowed : std::span<const T> {
+  Borrowed() = default;
+  // clang-format off
+  template <std::ranges::borrowed_range R>
+    requires std::is_convertible_v<R&, std::span<const T>>
+  Borrowed(R&& range) : std::span<const T>(range) {}
+  // clang-format on
+};
+
 /// An array that schuss reads. It remembers whether it may be written, for `zero_grad`.
 class ArrayView {
  public:
   /// No array.
   ArrayView() = default;
   template <BorrowedArray R>
-  ArrayView(R&& range)  // NOLINT(bugprone-forwarding-reference-overload): constrained
+  ArrayView(R&& range)
       : ArrayView(std::ranges::data(range), std::ranges::size(range),
                   FormatOf<std::ranges::range_value_t<R>>::value) {}
   /// `size` counts items of the format's type: blocks for q8, elements otherwise.
@@ -105,8 +116,7 @@ class MutableArray : public ArrayView {
  public:
   MutableArray() = default;
   template <WritableArray R>
-  MutableArray(R&& range)  // NOLINT(bugprone-forwarding-reference-overload): constrained
-      : ArrayView(range) {}
+  MutableArray(R&& range) : ArrayView(range) {}
   MutableArray(void* data, std::size_t size, Format format) : ArrayView(data, size, format) {}
 
   void* data() const { return const_cast<void*>(ArrayView::data()); }
@@ -117,7 +127,7 @@ struct Bound {
   Bound(double all) : value(all) {}
   Bound(ArrayView each) : values(each) {}
   template <BorrowedArray R>
-  Bound(R&& each) : values(each) {}  // NOLINT(bugprone-forwarding-reference-overload): constrained
+  Bound(R&& each) : values(each) {}
 
   double value = 0;
   ArrayView values;

@@ -20,7 +20,7 @@ class Indices {
  public:
   Indices() = default;
   template <BorrowedIndices R>
-  Indices(R&& range)  // NOLINT(bugprone-forwarding-reference-overload): constrained
+  Indices(R&& range)
       : data_(std::ranges::data(range)),
         size_(std::ranges::size(range)),
         wide_(sizeof(std::ranges::range_value_t<R>) == 8) {}

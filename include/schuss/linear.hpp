@@ -8,6 +8,7 @@
 #include <span>
 #include <vector>
 
+#include "schuss/array.hpp"
 #include "schuss/indices.hpp"
 
 namespace schuss {
@@ -15,16 +16,6 @@ namespace schuss {
 namespace detail {
 class LinearProblem;
 }
-
-/// A span of const elements that cannot be made from a temporary container.
-template <class T>
-struct Borrowed : std::span<const T> {
-  Borrowed() = default;
-  template <std::ranges::borrowed_range R>
-  requires std::convertible_to<R&, std::span<const T>> Borrowed(
-      R&& range)  // NOLINT(bugprone-forwarding-reference-overload)
-      : std::span<const T>(range) {}
-};
 
 /// Compressed sparse rows. Row i has entries row_starts[i] to row_starts[i + 1], in any order.
 /// Entries with the same column add up.
@@ -38,9 +29,7 @@ struct Csr {
 class Rows {
  public:
   template <std::convertible_to<Borrowed<float>> R>
-  Rows(R&& dense)
-      : csr_{.values = std::forward<R>(dense), .columns = {}, .row_starts = {}} {
-  }  // NOLINT(bugprone-forwarding-reference-overload)
+  Rows(R&& dense) : csr_{.values = std::forward<R>(dense), .columns = {}, .row_starts = {}} {}
   Rows(const Csr& sparse) : csr_(sparse), sparse_(true) {}
 
   bool sparse() const { return sparse_; }
@@ -66,9 +55,9 @@ class LinearModel {
  public:
   enum class Link : std::uint8_t { identity, logistic, softmax };
 
-  std::size_t sample_count() const { return sample_count_; }
-  std::size_t features() const { return features_; }
-  std::size_t outputs() const { return outputs_; }
+  std::int64_t sample_count() const { return static_cast<std::int64_t>(sample_count_); }
+  std::int64_t features() const { return static_cast<std::int64_t>(features_); }
+  std::int64_t outputs() const { return static_cast<std::int64_t>(outputs_); }
   std::size_t parameter_count() const {
     return outputs_ * (features_ + (options_.intercept ? 1 : 0));
   }
@@ -79,6 +68,9 @@ class LinearModel {
   /// `outputs()` values for each row of `x`: the targets, the probability of label 1, or each
   /// class's probability.
   std::vector<float> predict(std::span<const float> theta, const Rows& x) const;
+  std::vector<float> predict(std::span<const float> theta, const std::vector<float>& x) const {
+    return predict(theta, Rows(x));
+  }
 
   /// As an objective for a batch, such as to check it or to wrap it in one of your own.
   double operator()(std::span<const float> theta, std::span<const std::size_t> samples,
@@ -91,6 +83,10 @@ class LinearModel {
 
   /// The most likely label of each row of `x`.
   std::vector<std::int32_t> classify(std::span<const float> theta, const Rows& x) const;
+  std::vector<std::int32_t> classify(std::span<const float> theta,
+                                     const std::vector<float>& x) const {
+    return classify(theta, Rows(x));
+  }
 
  private:
   friend class detail::LinearProblem;
@@ -111,6 +107,9 @@ class LeastSquares : public LinearModel {
   LeastSquares(const Rows& x, std::int64_t features, Borrowed<float> targets,
                std::int64_t outputs = 1, const ModelOptions& options = {})
       : LinearModel(Link::identity, x, features, targets, {}, outputs, options) {}
+  LeastSquares(const Rows& x, std::int64_t features, Borrowed<float> targets,
+               const ModelOptions& options)
+      : LeastSquares(x, features, targets, 1, options) {}
 };
 
 /// Cross-entropy for labels 0 and 1.

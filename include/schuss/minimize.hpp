@@ -23,13 +23,15 @@ namespace schuss {
 enum class Reduction : std::uint8_t { mean, sum };
 
 enum class StopReason : std::uint8_t {
-  epochs,              ///< All epochs have run.
-  steps,               ///< `max_steps` have.
-  time,                ///< `max_seconds` have passed.
-  tolerance,           ///< The training loss has stopped falling.
-  validation,          ///< The validation loss has.
-  callback,            ///< `stop_when` said so.
-  nonfinite_loss,      ///< A batch's loss was NaN or infinite. That batch was not applied.
+  epochs,          ///< All epochs have run.
+  steps,           ///< `max_steps` have.
+  time,            ///< `max_seconds` have passed.
+  tolerance,       ///< The training loss has stopped falling.
+  validation,      ///< The validation loss has.
+  callback,        ///< `stop_when` said so.
+  diverged,        ///< The loss stopped falling at more than twice the first epoch's, or was never
+                   ///< finite.
+  nonfinite_loss,  ///< A batch's loss was NaN or infinite. That batch was not applied.
   nonfinite_gradient,  ///< A gradient or an update was. Those elements kept their values.
 };
 
@@ -64,7 +66,7 @@ struct MinimizeOptions {
   /// These three are as in SamplerOptions.
   Order order = Order::shuffled;
   bool drop_last = false;
-  std::span<const double> weights{};
+  Borrowed<double> weights{};
 
   /// These two multiply the rule's `lr`. `plateau` watches the loss that `patience` does.
   Schedule schedule{};

@@ -73,18 +73,23 @@ class ObjectiveRef {
     using Samples = std::span<const std::size_t>;
     const Theta theta(static_cast<const T*>(given.theta), given.size);
     const std::span<T> grad(static_cast<T*>(given.grad), given.size);
-    const std::span<T> scratch(static_cast<T*>(given.scratch), given.scratch_size);
+    [[maybe_unused]] const auto scratch = [&] {
+      if (given.scratch_size == 0)
+        throw Error(
+            "scratch is 0; the objective takes scratch space, so the options must give its size");
+      return std::span<T>(static_cast<T*>(given.scratch), given.scratch_size);
+    };
     if constexpr (std::is_invocable_v<F&, Theta, Samples, std::span<T>>) {
       return objective(theta, given.samples, grad);
     } else if constexpr (std::is_invocable_v<F&, Theta, Samples, std::span<T>, std::span<T>>) {
-      return objective(theta, given.samples, grad, scratch);
+      return objective(theta, given.samples, grad, scratch());
     } else {
       double loss = 0;
       for (const std::size_t sample : given.samples) {
         if constexpr (std::is_invocable_v<F&, Theta, std::size_t, std::span<T>>) {
           loss += objective(theta, sample, grad);
         } else {
-          loss += objective(theta, sample, grad, scratch);
+          loss += objective(theta, sample, grad, scratch());
         }
       }
       return loss;

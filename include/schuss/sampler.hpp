@@ -5,6 +5,8 @@
 #include <span>
 #include <vector>
 
+#include "schuss/array.hpp"
+
 namespace schuss {
 
 enum class Order : std::uint8_t {
@@ -20,8 +22,8 @@ struct SamplerOptions {
   Order order = Order::shuffled;
   /// Leaves out a last batch that is short.
   bool drop_last = false;
-  /// For `with_replacement`: each sample's relative chance. Not borrowed.
-  std::span<const double> weights{};
+  /// For `with_replacement`: each sample's relative chance. Read by the constructor alone.
+  Borrowed<double> weights{};
 };
 
 /// Deals an epoch of `sample_count` draws into batches. A batch is a pure function of the seed,

@@ -14,10 +14,10 @@ namespace {
 
 using Floats = Vector<float>;
 
-constexpr std::size_t dot_lanes = 16;
+inline constexpr std::size_t dot_lanes = 16;
 /// A tile is this many rows, or vectors of columns, by up to tile_outputs outputs.
-constexpr std::size_t tile_side = 4;
-constexpr std::size_t tile_outputs =
+inline constexpr std::size_t tile_side = 4;
+inline constexpr std::size_t tile_outputs =
     Floats::width == 1
         ? 1
         : (Floats::registers - tile_side) / tile_side - (Floats::registers > 16 ? 1 : 0);

@@ -27,8 +27,8 @@ struct OpenKernels {
   BodyAndTail<SumsOfSquares (*)(const Operands&, const Recipe&, std::size_t, std::size_t)> measure;
 };
 
-constexpr std::size_t fixed_state_count = 3;
-constexpr std::size_t fixed_params_count = 5;
+inline constexpr std::size_t fixed_state_count = 3;
+inline constexpr std::size_t fixed_params_count = 5;
 
 struct FormulaKernels {
   OpenKernels floats;

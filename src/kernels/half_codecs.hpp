@@ -3,7 +3,7 @@
 #pragma once
 
 #include <cstdint>
-#include <type_traits>
+#include <limits>
 
 #include "kernels/lanes.hpp"
 #include "schuss/half.hpp"
@@ -11,7 +11,7 @@
 namespace schuss::detail {
 namespace {
 
-constexpr std::uint32_t sign_bit = 0x80000000;
+inline constexpr std::uint32_t sign_bit = 0x80000000;
 
 template <class V>
 void store_nearest(bf16* to, V value) {
@@ -19,7 +19,8 @@ void store_nearest(bf16* to, V value) {
   const Bits bits = bits_of(value);
   const V rounded = float_of(bits + Bits(0x7FFF) + ((bits >> 16) & Bits(1)));
   const V quiet_nan = float_of(bits | Bits(0x400000));
-  bits_of(select(value == value, rounded, quiet_nan)).store(to);
+  bits_of(select(abs(value) <= V(std::numeric_limits<float>::infinity()), rounded, quiet_nan))
+      .store(to);
 }
 
 template <class V>

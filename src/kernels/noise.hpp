@@ -15,7 +15,7 @@ namespace schuss::detail {
 namespace {
 
 /// The draws for one array: a state array's index, or this for the parameters.
-constexpr std::size_t params_stream = max_state_arrays;
+inline constexpr std::size_t params_stream = max_state_arrays;
 
 template <class V>
 class Noise {

@@ -17,7 +17,7 @@ namespace schuss::detail {
 namespace {
 
 /// The bits of 2.0f, the value of code 0. The exponent's low bits are zero, ready for a code's.
-constexpr std::uint32_t code_zero = 0x40000000;
+inline constexpr std::uint32_t code_zero = 0x40000000;
 
 template <int Shift, class Bits>
 Bits round_to_code(Bits bits, Bits noise) {

@@ -10,7 +10,7 @@ namespace schuss::detail {
 namespace {
 
 /// Elements are summed in groups of this many, and those left over one by one.
-constexpr std::size_t group_size = 32;
+inline constexpr std::size_t group_size = 32;
 
 /// Element i of each group goes to running sum i, and the sums are then folded in halves. In
 /// double, the square of any float is exact and no count of them overflows.

@@ -100,7 +100,10 @@ class Sweep {
   template <std::size_t... Index>
   static Coefficients broadcast(const Recipe& recipe, std::index_sequence<Index...>) {
     // Coefficients<V> is a nest of aggregates with only V at the bottom, so braces may be elided.
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wmissing-braces"
     return {V(static_cast<T>(recipe.coefficients[Index]))...};
+#pragma GCC diagnostic pop
   }
 
   template <std::size_t K>

@@ -56,7 +56,7 @@ class Engine {
   void set_gradient(std::size_t index, ArrayView grads);
   void set_sparse_gradient(std::size_t index, Indices rows, ArrayView values);
   void set_lr_factor(double factor);
-  void set_rule(const Rule& rule, std::int64_t group);
+  void set_rule(const Rule& rule, std::int64_t index);
   void eval();
   void train();
 

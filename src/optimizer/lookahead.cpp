@@ -73,7 +73,8 @@ void unpark(Tensor& tensor, const Clock& clock, double k) {
     // Take the host's values as true parameters, and park their look-ahead points too.
     std::vector<std::byte>& changed = parked->shown;
     for (std::size_t at = 0; at < changed.size(); at += width) {
-      changed[at] = std::byte{std::memcmp(&changed[at], params + at, width) != 0};
+      changed[at] =
+          static_cast<std::byte>(std::memcmp(&changed[at], params + at, width) != 0 ? 1 : 0);
     }
     reaim(tensor, clock, 0, parked->lookahead);
     for (std::size_t i = 0; i < operands.size; ++i) {

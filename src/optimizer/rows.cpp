@@ -72,7 +72,7 @@ ArrayView RowStep::plan(const Operands& operands, const Rule& rule, std::size_t 
     fail("row_size is ", row_size,
          "; with a sparse gradient and q8 state it must be a multiple of 128");
   }
-  const std::size_t row_count = operands.size / row_size;
+  const std::size_t row_count = operands.size / row_size;  // NOLINT(clang-analyzer-core.DivideZero)
   for (std::size_t entry = 0; entry < indices->size(); ++entry) {
     if (static_cast<std::size_t>((*indices)[entry]) >= row_count) {
       fail("rows[", entry, "] is ", (*indices)[entry], "; it must be at least 0 and below ",

@@ -34,7 +34,7 @@ struct AdagradDefinition {
 
   static Reach reach(const auto& o, const Step& step) {
     return {0, root_with(o.eps, o.eps_at),
-            1 / (1 + static_cast<double>(step.count - 1) * o.lr_decay)};
+            1 / (1 + static_cast<double>(step.count - 1) * o.lr_decay), true};
   }
 
   static void adjust_state(const auto& o, StateLayout& state) {

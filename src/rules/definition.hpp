@@ -125,6 +125,8 @@ struct Reach {
   std::size_t array;
   Root<double> root;
   double gain;
+  /// Whether that element sums the squared gradients, or averages them.
+  bool sums;
 };
 
 template <class V>

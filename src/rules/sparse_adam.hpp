@@ -18,7 +18,7 @@ struct Definition<SparseAdam> {
   static void fields(auto& o, auto&& field) { moment_fields(o, field); }
 
   static Reach reach(const SparseAdam& o, const Step& step) {
-    return {1, {0, o.eps}, std::sqrt(step.bias_correction(o.beta2))};
+    return {1, {0, o.eps}, std::sqrt(step.bias_correction(o.beta2)), false};
   }
 
   static AdamCoefficients<double> prepare(const SparseAdam& o, const Step& step) {

@@ -66,7 +66,7 @@ inline float largest_lane(__m256 a) {
   return _mm_cvtss_f32(_mm_max_ss(four, _mm_movehdup_ps(four)));
 }
 
-constexpr std::size_t registers = 16;
+inline constexpr std::size_t registers = 16;
 
 inline __m256i first(std::size_t count) {
   return _mm256_cmpgt_epi32(_mm256_set1_epi32(static_cast<int>(count)),

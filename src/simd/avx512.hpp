@@ -61,7 +61,7 @@ inline __m512 min(__m512 a, __m512 b) { return _mm512_min_ps(a, b); }
 inline __m512d min(__m512d a, __m512d b) { return _mm512_min_pd(a, b); }
 inline float largest_lane(__m512 a) { return _mm512_reduce_max_ps(a); }
 
-constexpr std::size_t registers = 32;
+inline constexpr std::size_t registers = 32;
 
 inline __mmask16 first(std::size_t count) { return static_cast<__mmask16>((1U << count) - 1); }
 inline __m512 load_first(const float* from, std::size_t count) {

@@ -62,7 +62,7 @@ inline float32x4_t min(float32x4_t a, float32x4_t b) { return vbslq_f32(vcltq_f3
 inline float64x2_t min(float64x2_t a, float64x2_t b) { return vbslq_f64(vcltq_f64(a, b), a, b); }
 inline float largest_lane(float32x4_t a) { return vmaxvq_f32(a); }
 
-constexpr std::size_t registers = 32;
+inline constexpr std::size_t registers = 32;
 
 inline float32x4_t load_first(const float* from, std::size_t count) {
   return float32x4_t{from[0], count > 1 ? from[1] : 0, count > 2 ? from[2] : 0,

@@ -47,6 +47,8 @@ class DenseRun::Worker {
       if (leads) tally_.trouble = StopReason::nonfinite_loss;
       return false;
     }
+    const bool looks = ++batches_run_ % Pacer::batches_between_looks == 0;
+    if (looks && leads) run_.overdue_ = tally_.overdue();
     apply(size, shards);
     team_.barrier();
 
@@ -58,7 +60,7 @@ class DenseRun::Worker {
       }
       if (!healthy) tally_.trouble = StopReason::nonfinite_gradient;
     }
-    return healthy;
+    return healthy && !(looks && run_.overdue_);
   }
 
  private:
@@ -132,6 +134,7 @@ class DenseRun::Worker {
   Team team_;
   std::size_t full_shards_;
   bool schedule_moves_theta_;
+  std::int64_t batches_run_ = 0;
   SampleFeed feed_;
 };
 

@@ -21,7 +21,8 @@ class DenseRun {
   /// A power of two, at most `batch`.
   std::size_t shard_count(const Problem& problem, std::size_t batch) const;
 
-  /// Runs the batches at [first, last). Rethrows what the objective or the schedule threw.
+  /// Runs the batches at [first, last), or fewer if they are slow. Rethrows what the objective or
+  /// the schedule threw.
   void run(const Problem& problem, const Batches& batches, std::int64_t first, std::int64_t last,
            std::size_t threads, Tally& tally);
 
@@ -41,6 +42,7 @@ class DenseRun {
   std::optional<ShardSums> sums_;
   std::size_t scratch_stride_ = 0;
   ZeroedBytes scratch_;
+  alignas(cache_line) bool overdue_ = false;
 };
 
 }  // namespace schuss::detail

@@ -7,6 +7,7 @@
 
 #include "optimizer/engine.hpp"
 #include "schuss/trainer.hpp"
+#include "training/pacer.hpp"
 
 namespace schuss::detail {
 
@@ -46,6 +47,8 @@ struct alignas(cache_line) Tally {
     loss += batch_loss;
     if (++steps == 1) after_first = Timer::now();
   }
+
+  bool overdue() const { return Timer::now() > after_first + Pacer::longest_stretch; }
 
   /// Of the batches that were applied. The loss goes on from the stretch before, so that its
   /// rounding does not depend on where stretches end.

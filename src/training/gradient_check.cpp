@@ -26,7 +26,7 @@ GradientCheck check_as(ObjectiveRef objective, std::size_t sample_count, std::sp
     return objective(
         {theta.data(), grad.data(), theta.size(), samples, scratch.data(), scratch.size()});
   };
-  loss(analytic);
+  const double centre = loss(analytic);
 
   std::vector<double> numeric(theta.size());
   double largest_found = smallest;
@@ -35,9 +35,13 @@ GradientCheck check_as(ObjectiveRef objective, std::size_t sample_count, std::sp
     const T above = theta[i] = static_cast<T>(at[i] + reach);
     const double loss_above = loss(unused);
     const T below = theta[i] = static_cast<T>(at[i] - reach);
-    numeric[i] = (loss_above - loss(unused)) / (static_cast<double>(above) - below);
+    const double loss_below = loss(unused);
+    numeric[i] = (loss_above - loss_below) / (static_cast<double>(above) - below);
     theta[i] = at[i];
-    if (std::isfinite(numeric[i])) largest_found = std::max(largest_found, std::abs(numeric[i]));
+    // At an optimum the gradient is all rounding, and its change over the step sets the scale.
+    const double size =
+        std::abs(numeric[i]) + std::abs(loss_above + loss_below - 2 * centre) / reach;
+    if (std::isfinite(size)) largest_found = std::max(largest_found, size);
   }
 
   GradientCheck worst;
@@ -45,7 +49,8 @@ GradientCheck check_as(ObjectiveRef objective, std::size_t sample_count, std::sp
     const double exact = analytic[i];
     const double error = std::abs(exact - numeric[i]) /
                          std::max({std::abs(exact), std::abs(numeric[i]), largest_found / 10});
-    const GradientCheck here{i, exact, numeric[i], std::isfinite(error) ? error : infinity};
+    GradientCheck here{i, exact, numeric[i], error};
+    if (std::isnan(error)) here.error = infinity;
     if (i == 0 || here.error > worst.error) worst = here;
   }
   return worst;

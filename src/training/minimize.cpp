@@ -149,8 +149,11 @@ class Loop {
     stalled_epochs_ = improved ? 0 : stalled_epochs_ + 1;
     if (called_off) return StopReason::callback;
     if (stalled_epochs_ < options_.patience) return std::nullopt;
-    if (options_.validation) return StopReason::validation;
-    return options_.tolerance ? std::optional(StopReason::tolerance) : std::nullopt;
+    if (options_.validation)
+      return best_theta_.empty() ? StopReason::diverged : StopReason::validation;
+    if (!options_.tolerance) return std::nullopt;
+    const double first = report_.losses.front();
+    return watched > first + std::abs(first) ? StopReason::diverged : StopReason::tolerance;
   }
 
   double validate() {
@@ -186,12 +189,13 @@ class Loop {
 }  // namespace detail
 
 std::string_view to_string(StopReason reason) {
-  constexpr std::array<std::string_view, 8> phrases{"all epochs have run",
+  constexpr std::array<std::string_view, 9> phrases{"all epochs have run",
                                                     "all steps have run",
                                                     "the time is up",
                                                     "the loss has stopped falling",
                                                     "the validation loss has stopped falling",
                                                     "the callback asked to stop",
+                                                    "the loss has diverged",
                                                     "a loss was not finite",
                                                     "a gradient or an update was not finite"};
   detail::check_enum("reason", reason, phrases);
@@ -203,7 +207,8 @@ Report minimize(const LinearModel& model, std::span<float> theta, const Rule& ru
   const detail::DefaultFloatMode mode;
   const detail::LinearProblem problem(model);
   problem.check_theta(theta);
-  return detail::Loop(model.sample_count(), theta, rule, options).run(problem);
+  return detail::Loop(static_cast<std::size_t>(model.sample_count()), theta, rule, options)
+      .run(problem);
 }
 
 Report minimize(ObjectiveRef objective, std::size_t sample_count, MutableArray theta,

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
 
@@ -15,6 +16,11 @@ class Pacer {
     bool parallel;
     std::int64_t batches;
   };
+
+  /// Batches may suddenly slow down, so a stretch looks at the clock after each so many, and ends
+  /// if it has taken longer than this.
+  static constexpr std::int64_t batches_between_looks = 16;
+  static constexpr std::chrono::milliseconds longest_stretch{10};
 
   /// With `free_choice` false, every stretch is parallel.
   Stretch next(std::size_t team_size, bool free_choice);

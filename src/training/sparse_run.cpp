@@ -10,6 +10,22 @@
 
 namespace schuss::detail {
 
+namespace {
+
+/// What is left of a weight under an adaptive rule, after `steps` steps in which its only gradient
+/// was the penalty's, `gradient`. `pull` is their sum of lr * l2.
+double share_kept(const Reach& reach, double state, double gradient, double pull, double steps) {
+  // The rule would have divided by those gradients too. That matters while the state is young.
+  const double seen =
+      gradient * gradient * (reach.sums ? std::max(1.0, steps / 4) : reach.gain * reach.gain);
+  const double root =
+      std::sqrt(std::max(state, seen) + reach.root.inside) + reach.root.outside + smallest;
+  // The implicit form of the step, which cannot overshoot zero however long the wait was.
+  return root / (root + pull * reach.gain);
+}
+
+}  // namespace
+
 SparseRun::SparseRun(Descent& descent, bool may_scale) : descent_(descent) {
   // Clipping and bounds need each feature's entries summed first.
   direct_ = may_scale && std::holds_alternative<SGD>(descent.engine.groups[0].given) &&
@@ -27,9 +43,8 @@ double SparseRun::lr() const { return lr_of(descent_.engine.groups[0].rule); }
 template <class ForFeatures>
 void SparseRun::collect(ForFeatures for_features) {
   const Operands& tensor = descent_.engine.tensors[0].operands;
-  const std::optional<Reach> found = reach_of(descent_.engine.groups[0].rule, descent_.steps);
-  const Reach reach = found.value_or(Reach{0, {0, 1}, 1});
-  const auto* state = found ? static_cast<const float*>(tensor.state[reach.array]) : nullptr;
+  const std::optional<Reach> reach = reach_of(descent_.engine.groups[0].rule, descent_.steps);
+  const auto* state = reach ? static_cast<const float*>(tensor.state[reach->array]) : nullptr;
   auto* taken = reinterpret_cast<double*>(pull_taken_.data());
   float* weights = theta();
   const auto bound = [&](std::size_t side, std::size_t i) {
@@ -43,14 +58,15 @@ void SparseRun::collect(ForFeatures for_features) {
     prefetch_at(weights + feature);
     if (state != nullptr) prefetch_at(state + feature);
   });
-  for_features([&, pull = pull_, features = shape_.features,
-                end = shape_.outputs * shape_.features](std::size_t feature) {
-    const double missed = (pull - std::exchange(taken[feature], pull)) * reach.gain;
-    for (std::size_t i = feature; i < end; i += features) {
-      // The implicit form of the step, which cannot overshoot zero however long the wait was.
-      const double root = std::sqrt((state != nullptr ? state[i] : 0) + reach.root.inside) +
-                          reach.root.outside + smallest;
-      const auto shrunk = static_cast<float>(weights[i] * (root / (root + missed)));
+  const double steps_per_pull = static_cast<double>(descent_.steps) / (pull_ + smallest);
+  for_features([&, pull = pull_, l2 = l2_, shape = shape_](std::size_t feature) {
+    const double then = std::exchange(taken[feature], pull);
+    for (std::size_t i = feature; i < shape.outputs * shape.features; i += shape.features) {
+      const double kept = state == nullptr
+                              ? (1 + then) / (1 + pull)
+                              : share_kept(*reach, state[i], l2 * std::abs(weights[i]), pull - then,
+                                           (pull - then) * steps_per_pull);
+      const auto shrunk = static_cast<float>(weights[i] * kept);
       weights[i] = tensor.bounded ? std::min(bound(1, i), std::max(bound(0, i), shrunk)) : shrunk;
     }
   });
@@ -68,9 +84,7 @@ void SparseRun::collect(const SampleBlock& block) {
 void SparseRun::run(const LinearProblem& problem, const Batches& batches, std::int64_t first,
                     std::int64_t last, Tally& tally) {
   if (problem.shape().features != shape_.features || problem.shape().outputs != shape_.outputs) {
-    catch_up();
-    pull_taken_ = {};
-    pull_ = 0;
+    forget_pull();
   }
   shape_ = problem.shape();
   scratch_.resize(problem.scratch_bytes() / sizeof(float));
@@ -147,8 +161,6 @@ bool SparseRun::step_directly(const LinearProblem& problem, double weight, doubl
 
 StepResult SparseRun::step_through_engine(const LinearProblem& problem, double weight,
                                           double pull) {
-  if (pull != 0 && pull_taken_.data() == nullptr)
-    pull_taken_ = ZeroedBytes(shape_.features * sizeof(double));
   std::size_t count = 0;
   for (const SampleBlock& block : blocks_)
     count = std::accumulate(block.lengths, block.lengths + block.count,
@@ -179,11 +191,23 @@ StepResult SparseRun::step_through_engine(const LinearProblem& problem, double w
   }
   descent_.engine.set_sparse_gradient(0, entry_indices_, entry_values_);
   const StepResult result = step(descent_.engine, descent_.step_options());
-  if (pull != 0 && !result.skipped) {
-    pull_ += lr() * pull;
-    owes_ = true;
-  }
+  if (pull != 0 && !result.skipped) owe(pull);
   return result;
+}
+
+void SparseRun::owe(double l2) {
+  if (pull_ > 1e100) forget_pull();
+  if (pull_taken_.data() == nullptr) pull_taken_ = ZeroedBytes(shape_.features * sizeof(double));
+  const bool plain = std::holds_alternative<SGD>(descent_.engine.groups[0].rule);
+  pull_ = plain ? (1 + pull_) / std::max(1 - lr() * l2, 1e-30) - 1 : pull_ + lr() * l2;
+  l2_ = l2;
+  owes_ = true;
+}
+
+void SparseRun::forget_pull() {
+  catch_up();
+  pull_taken_ = {};
+  pull_ = 0;
 }
 
 void SparseRun::catch_up() {

@@ -43,6 +43,9 @@ class SparseRun {
   template <class ForFeatures>
   void collect(ForFeatures for_features);
   void collect(const SampleBlock& block);
+  /// Notes that every weight owes one more step of the penalty.
+  void owe(double l2);
+  void forget_pull();
 
   Descent& descent_;
   bool direct_;
@@ -53,8 +56,10 @@ class SparseRun {
 
   /// The true weights are this times theta's.
   double scale_ = 1;
-  /// The sum of lr * l2 over the steps, and its value when each feature was last shrunk.
+  /// The sum of lr * l2 over the steps, and its value when each feature was last shrunk. For SGD,
+  /// 1 + pull_ is what an absent weight has been divided by.
   double pull_ = 0;
+  double l2_ = 0;
   ZeroedBytes pull_taken_;
   bool owes_ = false;
   std::vector<std::size_t> entry_indices_;

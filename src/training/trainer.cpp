@@ -35,7 +35,8 @@ TrainerBase& TrainerBase::operator=(TrainerBase&&) noexcept = default;
 TrainerBase::~TrainerBase() = default;
 
 BatchResult TrainerBase::step(const LinearModel& model) {
-  return run_batch(*session_, LinearProblem(model), nullptr, model.sample_count());
+  return run_batch(*session_, LinearProblem(model), nullptr,
+                   static_cast<std::size_t>(model.sample_count()));
 }
 
 BatchResult TrainerBase::step(const LinearModel& model, std::span<const std::size_t> samples) {
