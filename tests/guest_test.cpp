@@ -95,6 +95,8 @@ TEST_CASE("the host's floating-point mode neither matters nor changes") {
   on_every_target([&] {
     const std::uint64_t original = float_mode();
     std::array<std::uint64_t, 2> after{hostile_mode, hostile_mode};
+    // Also outside the regions: LLVM's runtime hands the caller's mode to each region's threads.
+    set_float_mode(hostile_mode);
 #pragma omp parallel num_threads(2)
     set_float_mode(hostile_mode);
     const bool solved = problem.solved_on(2);
@@ -103,6 +105,7 @@ TEST_CASE("the host's floating-point mode neither matters nor changes") {
       after.at(static_cast<std::size_t>(omp_get_thread_num())) = float_mode();
       set_float_mode(original);
     }
+    set_float_mode(original);
     CHECK(solved);
     CHECK(after[0] == hostile_mode);
     CHECK(after[1] == hostile_mode);
