@@ -20,6 +20,14 @@ Format granted_state_format(Format params, Format wanted) {
   return wanted;
 }
 
+/// From one owned array to the next. Large ones are staggered: a power of two apart, they evict
+/// each other from the caches, which on Zen 3 makes a step several times as slow.
+std::size_t room_for(Format format, std::size_t size) {
+  const std::size_t bytes = item_count(format, size) * item_bytes(format);
+  if (bytes < 4 << 20) return round_up(bytes, cache_line);
+  return round_up(bytes, 16 << 10) + 77 * cache_line;
+}
+
 template <class Value>
 void fill(const MutableArray& array, Value value_of) {
   for (std::size_t i = 0; i < array.size(); ++i) {
@@ -62,17 +70,14 @@ Tensor::Tensor(const StateLayout& layout, MutableArray params, ArrayView grads,
     if (options.average_decay > 0)
       action(arrays.average, working_format(params.format()), params.size());
   };
-  const auto bytes_of = [&](Format format, std::size_t size) {
-    return round_up(item_count(format, size) * item_bytes(format), cache_line);
-  };
   std::size_t total = 0;
   for_each_owned(
-      [&](MutableArray&, Format format, std::size_t size) { total += bytes_of(format, size); });
+      [&](MutableArray&, Format format, std::size_t size) { total += room_for(format, size); });
   storage_ = ZeroedBytes(total);
   std::byte* next = storage_.data();
   for_each_owned([&](MutableArray& array, Format format, std::size_t size) {
     array = {next, item_count(format, size), format};
-    next += bytes_of(format, size);
+    next += room_for(format, size);
   });
 
   operands = make_operands(layout, arrays,
