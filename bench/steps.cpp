@@ -9,10 +9,7 @@
 
 namespace {
 
-double median(std::vector<double> values) {
-  std::ranges::sort(values);
-  return values[values.size() / 2];
-}
+using bench::median;
 
 void time_steps(benchmark::State& state, bench::Workload& workload) {
   const auto repeats = static_cast<std::int64_t>((4 << 20) / workload.parameters() + 1);

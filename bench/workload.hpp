@@ -1,6 +1,7 @@
 // A model's arrays and an optimizer over them, for the benchmarks and the comparison with peers.
 #pragma once
 
+#include <algorithm>
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
@@ -33,6 +34,7 @@ class Workload {
  public:
   explicit Workload(Case description);
 
+  schuss::Optimizer& optimizer() { return optimizer_; }
   void step();
   /// Moves the same bytes as a step, with no arithmetic.
   void floor() const;
@@ -55,6 +57,11 @@ class Workload {
   std::vector<std::unique_ptr<void, decltype(&std::free)>> memory_;
   std::vector<Streams> streams_;
 };
+
+inline double median(std::vector<double> values) {
+  std::ranges::sort(values);
+  return values[values.size() / 2];
+}
 
 /// The seconds that one call takes, over `repeats` of them.
 template <class Action>

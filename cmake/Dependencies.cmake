@@ -17,10 +17,14 @@ function(schuss_header_library name header repository commit folder)
   target_include_directories(schuss_${name} INTERFACE ${headers})
 endfunction()
 
-find_package(OpenMP REQUIRED COMPONENTS CXX)
+if(SCHUSS_OPENMP OR SCHUSS_BUILD_EXAMPLES OR SCHUSS_BUILD_BENCHMARKS)
+  find_package(OpenMP REQUIRED COMPONENTS CXX)
+endif()
 find_package(Threads REQUIRED)
 schuss_header_library(xsimd xsimd/xsimd.hpp https://github.com/xtensor-stack/xsimd.git
                       e88a72831858123924f7118f345dfe5d70d95991 include) # 14.3.0
+schuss_header_library(json nlohmann/json.hpp https://github.com/nlohmann/json.git v3.11.3 include)
+schuss_header_library(xxhash xxhash.h https://github.com/Cyan4973/xxHash.git v0.8.2 .)
 
 if(SCHUSS_BUILD_TESTS)
   schuss_header_library(doctest doctest/doctest.h https://github.com/doctest/doctest.git v2.4.11 .)
@@ -30,6 +34,9 @@ if(SCHUSS_BUILD_EXAMPLES OR SCHUSS_BUILD_BENCHMARKS)
   find_package(ZLIB REQUIRED)
   find_path(SCHUSS_eigen_INCLUDE_DIR Eigen/Core PATH_SUFFIXES eigen3)
   schuss_header_library(eigen Eigen/Core https://gitlab.com/libeigen/eigen.git 3.4.0 .)
+  if(SCHUSS_GGML_PREFIX)
+    find_package(ggml REQUIRED PATHS ${SCHUSS_GGML_PREFIX} NO_DEFAULT_PATH)
+  endif()
 endif()
 
 if(SCHUSS_BUILD_BENCHMARKS)

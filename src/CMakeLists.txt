@@ -1,4 +1,36 @@
-add_library(schuss STATIC
+# Seldom run, or long chains of templates: small code matters more here than fast code.
+set(cold_sources
+  capi/base.cpp
+  capi/fitting.cpp
+  capi/models.cpp
+  capi/rules.cpp
+  capi/schedules.cpp
+  checkpoint/file.cpp
+  checkpoint/header.cpp
+  checkpoint/record.cpp
+  optimizer/checkpoint.cpp
+  rules/text.cpp
+  runtime/cpu_quota.cpp
+  support/check.cpp
+  training/minimize.cpp
+  training/stopping.cpp)
+set_source_files_properties(${cold_sources} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-Os>)
+
+if(SCHUSS_SHARED)
+  add_library(schuss SHARED)
+  target_compile_definitions(schuss PUBLIC SCHUSS_SHARED)
+  set_target_properties(schuss PROPERTIES VERSION ${PROJECT_VERSION}
+                        SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+  target_link_options(schuss PRIVATE
+                      $<$<NOT:$<PLATFORM_ID:Darwin>>:LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map>)
+else()
+  add_library(schuss STATIC)
+endif()
+add_library(schuss::schuss ALIAS schuss)
+target_sources(schuss PRIVATE ${cold_sources}
+  capi/optimizer.cpp
+  capi/update.cpp
+  checkpoint/archive.cpp
   optimizer/engine.cpp
   optimizer/lookahead.cpp
   optimizer/loss_scaler.cpp
@@ -9,8 +41,6 @@ add_library(schuss STATIC
   optimizer/tensor.cpp
   optimizer/update.cpp
   rules/catalog.cpp
-  rules/parse.cpp
-  runtime/cpu_quota.cpp
   runtime/dispatch.cpp
   runtime/storage.cpp
   runtime/team.cpp
@@ -18,7 +48,6 @@ add_library(schuss STATIC
   training/gradient_check.cpp
   training/linear_model.cpp
   training/linear_problem.cpp
-  training/minimize.cpp
   training/pacer.cpp
   training/progress.cpp
   training/sampler.cpp
@@ -27,15 +56,25 @@ add_library(schuss STATIC
   training/shards.cpp
   training/sparse_run.cpp
   training/trainer.cpp)
-add_library(schuss::schuss ALIAS schuss)
 schuss_set_flags(schuss)
+set_target_properties(schuss PROPERTIES CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
+target_compile_options(schuss PRIVATE -ffunction-sections)
 target_include_directories(schuss
   PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
          $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>
   PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
-target_link_libraries(schuss PRIVATE OpenMP::OpenMP_CXX Threads::Threads)
-# Cold, and instantiated for every rule.
-set_source_files_properties(rules/parse.cpp PROPERTIES COMPILE_OPTIONS -Os)
+target_include_directories(schuss SYSTEM PRIVATE
+                           $<TARGET_PROPERTY:schuss_json,INTERFACE_INCLUDE_DIRECTORIES>
+                           $<TARGET_PROPERTY:schuss_xxhash,INTERFACE_INCLUDE_DIRECTORIES>)
+target_link_libraries(schuss PRIVATE Threads::Threads)
+set_property(SOURCE runtime/dispatch.cpp PROPERTY COMPILE_DEFINITIONS
+             SCHUSS_VERSION_TEXT="${PROJECT_VERSION}")
+if(SCHUSS_OPENMP)
+  target_sources(schuss PRIVATE runtime/openmp.cpp)
+  target_link_libraries(schuss PRIVATE OpenMP::OpenMP_CXX)
+else()
+  target_sources(schuss PRIVATE runtime/no_openmp.cpp)
+endif()
 
 # One object for each instruction set, and the only place where its flags apply. The linker keeps
 # one arbitrary copy of an inline function, so these objects must share none: they are optimised,
@@ -48,16 +87,29 @@ function(schuss_add_target name)
   target_link_libraries(schuss_${name} PRIVATE schuss_xsimd)
   target_compile_options(schuss_${name} PRIVATE -O2 -fno-lto -fno-tree-vectorize
                          $<$<CXX_COMPILER_ID:GNU>:-fno-thread-jumps> ${ARGN} ${SCHUSS_KERNEL_FLAGS})
-  set_target_properties(schuss_${name} PROPERTIES INTERPROCEDURAL_OPTIMIZATION OFF UNITY_BUILD OFF)
+  set_target_properties(schuss_${name} PROPERTIES CXX_VISIBILITY_PRESET hidden
+                        INTERPROCEDURAL_OPTIMIZATION OFF UNITY_BUILD OFF)
   target_sources(schuss PRIVATE $<TARGET_OBJECTS:schuss_${name}>)
   set_property(TARGET schuss APPEND PROPERTY SCHUSS_TARGET_OBJECTS $<TARGET_OBJECTS:schuss_${name}>)
+  set_property(SOURCE runtime/dispatch.cpp APPEND PROPERTY COMPILE_DEFINITIONS SCHUSS_WITH_${name})
 endfunction()
 
-schuss_add_target(portable)
+set(unknown ${SCHUSS_TARGETS})
+list(REMOVE_ITEM unknown portable avx2 avx512 neon)
+if(unknown)
+  message(FATAL_ERROR "SCHUSS_TARGETS has ${unknown}; it may have portable, avx2, avx512 and neon")
+endif()
+
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
   set(avx2 -mavx2 -mfma -mf16c)
-  schuss_add_target(avx2 ${avx2})
-  schuss_add_target(avx512 ${avx2} -mavx512f -mavx512cd -mavx512dq -mavx512bw -mavx512vl)
-elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64)$")
+  # AVX-512 borrows the scalar loops of AVX2.
+  if(SCHUSS_TARGETS MATCHES avx)
+    schuss_add_target(avx2 ${avx2})
+  endif()
+  if(avx512 IN_LIST SCHUSS_TARGETS)
+    schuss_add_target(avx512 ${avx2} -mavx512f -mavx512cd -mavx512dq -mavx512bw -mavx512vl)
+  endif()
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64)$" AND neon IN_LIST SCHUSS_TARGETS)
   schuss_add_target(neon)
 endif()
+schuss_add_target(portable)

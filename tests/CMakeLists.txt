@@ -1,15 +1,22 @@
-set(suites fused_step guard guest large linear lookahead loop minimize optimizer peers precision
-           rows rules runtime sampler schedule update)
+set(suites capi checkpoint durability fused_step guard guest hosting large linear lookahead loop
+           minimize optimizer peers precision resume rows rules runtime sampler schedule update)
 list(TRANSFORM suites APPEND _test.cpp OUTPUT_VARIABLE sources)
 
 add_executable(schuss_tests ${sources} allocations.cpp main.cpp reference.cpp)
 schuss_set_flags(schuss_tests)
 target_include_directories(schuss_tests PRIVATE ${PROJECT_SOURCE_DIR}/src)
-target_link_libraries(schuss_tests PRIVATE schuss schuss_doctest OpenMP::OpenMP_CXX)
+target_link_libraries(schuss_tests PRIVATE schuss schuss_doctest schuss_xxhash OpenMP::OpenMP_CXX)
 target_compile_definitions(schuss_tests PRIVATE DOCTEST_CONFIG_SUPER_FAST_ASSERTS
                            SCHUSS_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
 # The tests take longer to compile than to run.
 target_compile_options(schuss_tests PRIVATE $<$<CONFIG:Release>:-O1>)
+
+# C programs leave fields out of an initialiser on purpose.
+set_source_files_properties(capi_test.cpp PROPERTIES COMPILE_OPTIONS -Wno-missing-field-initializers)
+
+add_executable(schuss_fuzzer EXCLUDE_FROM_ALL load_fuzzer.cpp)
+schuss_set_flags(schuss_fuzzer)
+target_link_libraries(schuss_fuzzer PRIVATE schuss schuss_xxhash -fsanitize=fuzzer)
 
 list(REMOVE_ITEM suites large)
 foreach(suite ${suites})
@@ -28,10 +35,13 @@ get_target_property(objects schuss SCHUSS_TARGET_OBJECTS)
 add_test(NAME symbols COMMAND ${CMAKE_COMMAND} -DNM=${CMAKE_NM} "-DOBJECTS=${objects}"
          -P ${CMAKE_CURRENT_SOURCE_DIR}/symbols.cmake)
 
-foreach(way find_package add_subdirectory FetchContent)
+foreach(way find_package FetchContent pkg-config)
   add_test(NAME consumer_${way} COMMAND ${CMAKE_COMMAND} -DWAY=${way} -DSOURCE=${PROJECT_SOURCE_DIR}
            -DBUILD=${PROJECT_BINARY_DIR} -DWORK=${CMAKE_CURRENT_BINARY_DIR}/${way}
-           -DCOMPILER=${CMAKE_CXX_COMPILER} -DGENERATOR=${CMAKE_GENERATOR}
+           -DCOMPILER=${CMAKE_CXX_COMPILER} -DGENERATOR=${CMAKE_GENERATOR} -DNM=${CMAKE_NM}
+           "-DOBJECTS=${objects}"
            -P ${CMAKE_CURRENT_SOURCE_DIR}/consumer.cmake)
   set_tests_properties(consumer_${way} PROPERTIES LABELS consumer)
 endforeach()
+set_tests_properties(same_bits PROPERTIES FIXTURES_SETUP fingerprint)
+set_tests_properties(consumer_FetchContent PROPERTIES FIXTURES_REQUIRED fingerprint)

@@ -129,8 +129,9 @@ TEST_CASE("shares of a plan cover every element once, past 32 bits too") {
     std::vector<std::size_t> sizes(1 + engine() % 6);
     for (std::size_t& size : sizes) size = engine() % (std::size_t{1} << engine() % 20);
     if (trial % 4 == 0) sizes.back() = (std::size_t{1} << 32) + 17;
-    detail::Plan plan;
-    for (std::size_t i = 0; i < sizes.size(); ++i) plan.append(i, 0, sizes[i]);
+    std::vector<detail::Plan::Entry> room(sizes.size());
+    detail::Plan plan(room.data(), nullptr);
+    for (std::size_t i = 0; i < sizes.size(); ++i) plan.append(i, 0, sizes[i], false);
 
     const std::size_t parts = 1 + engine() % 9;
     const std::size_t granule = trial % 2 == 0 ? 128 : 4096;

@@ -51,7 +51,7 @@ struct ModelOptions {
 
 /// What the three models share. The parameters are a row of `features` weights for each output,
 /// and then each output's intercept.
-class LinearModel {
+class SCHUSS_API LinearModel {
  public:
   enum class Link : std::uint8_t { identity, logistic, softmax };
 

@@ -2,7 +2,13 @@
 
 #include <cstdint>
 
+#include "schuss/export.h"
+
 namespace schuss {
+
+namespace detail {
+class Record;
+}
 
 struct LossScalerOptions {
   double initial = 65536;
@@ -14,7 +20,7 @@ struct LossScalerOptions {
 
 /// Keeps fp16 gradients in range. Multiply the loss by scale() and pass the scaler to
 /// Optimizer::step, which divides the gradients by it and calls record().
-class LossScaler {
+class SCHUSS_API LossScaler {
  public:
   /// The scale stays within these, so that it can always recover.
   static constexpr double min_scale = 0x1p-64;
@@ -27,6 +33,8 @@ class LossScaler {
   void record(bool skipped);
 
  private:
+  friend void describe(detail::Record& record, LossScaler& scaler);
+
   LossScalerOptions options_;
   double scale_;
   std::int64_t good_steps_ = 0;

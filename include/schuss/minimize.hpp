@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstdio>
+#include <filesystem>
 #include <functional>
 #include <limits>
 #include <optional>
@@ -36,7 +37,7 @@ enum class StopReason : std::uint8_t {
 };
 
 /// A phrase for people, such as "a loss was not finite".
-std::string_view to_string(StopReason reason);
+SCHUSS_API std::string_view to_string(StopReason reason);
 
 struct Report {
   StopReason reason = StopReason::epochs;
@@ -101,15 +102,21 @@ struct MinimizeOptions {
   std::int64_t shards = 0;
   /// Elements of scratch space that each thread's calls of the objective get.
   std::int64_t scratch = 0;
+
+  /// The run resumes from this file if there is one, and saves to it as it goes and when it ends.
+  std::filesystem::path checkpoint{};
+  /// It saves after this long, and after each so many steps. 0 is never.
+  double checkpoint_seconds = 60;
+  std::int64_t checkpoint_steps = 0;
 };
 
 /// Trains `theta` in place. The result does not depend on the number of threads. An exception
 /// from a callable reaches the caller, with `theta` as the last whole step left it.
-Report minimize(const LinearModel& model, std::span<float> theta, const Rule& rule,
-                const MinimizeOptions& options = {});
+SCHUSS_API Report minimize(const LinearModel& model, std::span<float> theta, const Rule& rule,
+                           const MinimizeOptions& options = {});
 
-Report minimize(ObjectiveRef objective, std::size_t sample_count, MutableArray theta,
-                const Rule& rule, const MinimizeOptions& options = {});
+SCHUSS_API Report minimize(ObjectiveRef objective, std::size_t sample_count, MutableArray theta,
+                           const Rule& rule, const MinimizeOptions& options = {});
 
 /// The same for any callable that objective.hpp describes, and floats or doubles.
 template <class F, Parameters Theta>

@@ -54,6 +54,15 @@ class ObjectiveRef {
     }
   }
 
+  /// For a callable that takes the Arguments as they are, such as a face for another language.
+  template <class F>
+  static ObjectiveRef untyped(const F& objective, Format format) {
+    return {
+        {.object = std::addressof(objective)}, format, [](Target target, const Arguments& given) {
+          return (*static_cast<const F*>(target.object))(given);
+        }};
+  }
+
   Format format() const { return format_; }
   double operator()(const Arguments& arguments) const { return call_(target_, arguments); }
 
@@ -119,8 +128,8 @@ struct GradientCheck {
   double error = 0;
 };
 
-GradientCheck check_gradient(ObjectiveRef objective, std::size_t sample_count, ArrayView theta,
-                             const GradientCheckOptions& options = {});
+SCHUSS_API GradientCheck check_gradient(ObjectiveRef objective, std::size_t sample_count,
+                                        ArrayView theta, const GradientCheckOptions& options = {});
 
 /// Checks the sum over the first `sample_count` samples. It costs two evaluations for each
 /// parameter, so a few samples are enough.

@@ -2,17 +2,23 @@
 #pragma once
 
 #include <concepts>
+#include <cstddef>
 #include <cstdint>
+#include <filesystem>
 #include <limits>
 #include <memory>
 #include <optional>
+#include <span>
+#include <string>
 #include <string_view>
 #include <vector>
 
 #include "schuss/array.hpp"
+#include "schuss/checkpoint.hpp"
 #include "schuss/indices.hpp"
 #include "schuss/loss_scaler.hpp"
 #include "schuss/rules.hpp"
+#include "schuss/runtime.hpp"
 
 namespace schuss {
 
@@ -25,6 +31,8 @@ struct OptimizerOptions {
   std::int64_t threads = 0;
   /// For stochastic rounding.
   std::int64_t seed = 0;
+  /// Runs steps on the host's pool in place of OpenMP. `threads` must then be the pool's size.
+  ParallelFor parallel_for{};
 };
 
 struct TensorOptions {
@@ -88,7 +96,7 @@ class TensorKey {
 
 /// Borrows parameters and gradients, and owns the state. Use each optimizer from one thread at a
 /// time.
-class Optimizer {
+class SCHUSS_API Optimizer {
  public:
   explicit Optimizer(const Rule& rule, const OptimizerOptions& options = {});
   Optimizer(Optimizer&&) noexcept;
@@ -113,6 +121,11 @@ class Optimizer {
 
   StepResult step(const StepOptions& options = {});
 
+  /// Steps one tensor, as soon as its gradient is ready. Of the options it takes `zero_grad` and
+  /// `max_value`; the others need every gradient first. Calls for different tensors may run at the
+  /// same time, but beside no other call.
+  StepResult step_tensor(TensorKey tensor, const StepOptions& options = {});
+
   /// Of all gradients as they are stored, with any loss scale still in them.
   double sum_of_squares();
 
@@ -133,6 +146,7 @@ class Optimizer {
   bool training() const;
 
   std::int64_t tensor_count() const;
+  std::int64_t index_of(TensorKey tensor) const;
   std::int64_t step_count(TensorKey tensor) const;
   /// The rule's arrays, then "master" and "average" where the tensor has them.
   std::vector<std::string_view> state_names(TensorKey tensor) const;
@@ -140,6 +154,15 @@ class Optimizer {
   std::vector<double> state(TensorKey tensor, std::string_view name) const;
   /// A state array as it is stored, with no copy.
   ArrayView state_view(TensorKey tensor, std::string_view name) const;
+
+  /// Writes a checkpoint. Whatever happens meanwhile, `path` holds the old file or the new one.
+  void save(const std::filesystem::path& path, const SaveOptions& options = {}) const;
+  std::vector<std::byte> save_to_buffer(const SaveOptions& options = {}) const;
+
+  /// Takes the options, counts and state of a checkpoint, and its parameters if it has them. Its
+  /// tensors must match these by name, size, formats and group. Returns SaveOptions::note.
+  std::string load(const std::filesystem::path& path, const LoadOptions& options = {});
+  std::string load_from_buffer(std::span<const std::byte> buffer, const LoadOptions& options = {});
 
  private:
   std::unique_ptr<detail::Engine> engine_;

@@ -9,7 +9,10 @@
 
 #include <array>
 #include <cstdint>
+#include <span>
+#include <string>
 #include <string_view>
+#include <utility>
 #include <variant>
 #include <vector>
 
@@ -295,13 +298,26 @@ using Rule = std::variant<SGD, Momentum, Nesterov, SignSGD, NormalizedSGD, Adagr
                           LARS, AdaBelief, AdEMAMix, ScheduleFreeAdamW, SparseAdam, RowWiseAdagrad>;
 
 /// Every rule, with its defaults.
-std::vector<Rule> all_rules();
+SCHUSS_API std::vector<Rule> all_rules();
 
 /// The name of the rule's struct, such as "AdamW".
-std::string_view rule_name(const Rule& rule);
+SCHUSS_API std::string_view rule_name(const Rule& rule);
+
+/// From a rule's name and its options as keys and values, such as from a configuration file.
+SCHUSS_API Rule make_rule(std::string_view name,
+                          std::span<const std::pair<std::string, std::string>> options);
 
 /// Reads a name and options, such as "Adam lr=0.01 amsgrad=true eps_at=inside_root".
-Rule parse_rule(std::string_view text);
+SCHUSS_API Rule parse_rule(std::string_view text);
+
+/// The name and every option, which parse_rule reads back exactly.
+SCHUSS_API std::string to_string(const Rule& rule);
+
+/// Sets an option by its name, to a value as parse_rule reads it or to a number.
+SCHUSS_API void set_option(Rule& rule, std::string_view key, std::string_view value);
+SCHUSS_API void set_option(Rule& rule, std::string_view key, double value);
+/// As a number, a flag is 0 or 1, and a choice is its index in its enumeration.
+SCHUSS_API double get_option(const Rule& rule, std::string_view key);
 
 /// One array of a rule's state.
 struct StateSpec {
@@ -314,6 +330,7 @@ inline constexpr std::size_t max_state_arrays = 3;
 
 /// The arrays that `rule` keeps when asked for `format`. One that the format cannot hold well is
 /// wider.
-std::vector<StateSpec> state_specs(const Rule& rule, StateFormat format = StateFormat::f32);
+SCHUSS_API std::vector<StateSpec> state_specs(const Rule& rule,
+                                              StateFormat format = StateFormat::f32);
 
 }  // namespace schuss

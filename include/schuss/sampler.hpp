@@ -29,7 +29,7 @@ struct SamplerOptions {
 /// Deals an epoch of `sample_count` draws into batches. A batch is a pure function of the seed,
 /// the epoch and its position, so any thread can ask for any part of it, and a run resumes from
 /// two integers. No permutation is stored.
-class Sampler {
+class SCHUSS_API Sampler {
  public:
   explicit Sampler(std::size_t sample_count, const SamplerOptions& options = {});
 

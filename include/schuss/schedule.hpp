@@ -6,7 +6,13 @@
 #include <functional>
 #include <limits>
 
+#include "schuss/export.h"
+
 namespace schuss {
+
+namespace detail {
+class Record;
+}
 
 /// From the number of steps taken so far, which is 0 for the first. Any callable will do.
 using Schedule = std::function<double(std::int64_t steps_taken)>;
@@ -14,25 +20,26 @@ using Schedule = std::function<double(std::int64_t steps_taken)>;
 namespace schedule {
 
 /// Rises in a line from 1/steps to 1, and then follows `then` from its start, or stays at 1.
-Schedule warmup(std::int64_t steps, Schedule then = {});
+SCHUSS_API Schedule warmup(std::int64_t steps, Schedule then = {});
 
 /// Multiplies by `factor` after each `every` steps.
-Schedule step(std::int64_t every, double factor = 0.1);
+SCHUSS_API Schedule step(std::int64_t every, double factor = 0.1);
 
 /// Multiplies by `factor` over each `steps` steps, smoothly.
-Schedule exponential(std::int64_t steps, double factor);
+SCHUSS_API Schedule exponential(std::int64_t steps, double factor);
 
 /// Falls in a line from 1 to `end`, and stays there.
-Schedule linear(std::int64_t steps, double end = 0);
+SCHUSS_API Schedule linear(std::int64_t steps, double end = 0);
 
 /// Falls along half a cosine from 1 to `end`, and stays there.
-Schedule cosine(std::int64_t steps, double end = 0);
+SCHUSS_API Schedule cosine(std::int64_t steps, double end = 0);
 
 /// The same again and again, each time for `growth` times as many steps.
-Schedule cosine_restarts(std::int64_t steps, std::int64_t growth = 1, double end = 0);
+SCHUSS_API Schedule cosine_restarts(std::int64_t steps, std::int64_t growth = 1, double end = 0);
 
 /// Rises along a cosine from `start` to 1 in the share `rise` of the steps, and falls to `end`.
-Schedule one_cycle(std::int64_t steps, double rise = 0.3, double start = 0.04, double end = 4e-6);
+SCHUSS_API Schedule one_cycle(std::int64_t steps, double rise = 0.3, double start = 0.04,
+                              double end = 4e-6);
 
 }  // namespace schedule
 
@@ -46,7 +53,7 @@ struct PlateauOptions {
 };
 
 /// Lowers the rate when a loss stops falling.
-class Plateau {
+class SCHUSS_API Plateau {
  public:
   explicit Plateau(const PlateauOptions& options = {});
 
@@ -55,6 +62,8 @@ class Plateau {
   double factor() const { return factor_; }
 
  private:
+  friend void describe(detail::Record& record, Plateau& plateau);
+
   PlateauOptions options_;
   double factor_ = 1;
   double best_ = std::numeric_limits<double>::max();

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "schuss/array.hpp"
+#include "schuss/checkpoint.hpp"
 #include "schuss/error.hpp"
 #include "schuss/half.hpp"
 #include "schuss/indices.hpp"
@@ -16,3 +17,4 @@
 #include "schuss/schedule.hpp"
 #include "schuss/trainer.hpp"
 #include "schuss/update.hpp"
+#include "schuss/version.h"

@@ -4,10 +4,13 @@
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
+#include <filesystem>
 #include <limits>
 #include <memory>
 #include <optional>
 #include <span>
+#include <string>
+#include <string_view>
 
 #include "schuss/minimize.hpp"
 
@@ -38,7 +41,7 @@ namespace detail {
 class Session;
 
 /// The part of Trainer that does not depend on the element type.
-class TrainerBase {
+class SCHUSS_API TrainerBase {
  public:
   TrainerBase(MutableArray theta, const Rule& rule, const TrainerOptions& options);
   TrainerBase(TrainerBase&&) noexcept;
@@ -54,7 +57,10 @@ class TrainerBase {
   void eval();
   void train();
 
- protected:
+  /// As in Optimizer, always with `theta`. The trainer that loads must have the same rule.
+  void save(const std::filesystem::path& path, std::string_view note = {}) const;
+  std::string load(const std::filesystem::path& path);
+
   /// Null `samples` stands for 0 to count - 1.
   BatchResult step_objective(ObjectiveRef objective, const std::size_t* samples, std::size_t count);
 

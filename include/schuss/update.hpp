@@ -60,8 +60,8 @@ struct UpdateOptions {
 
 /// Applies step number `step` (from 1) and returns how many elements it left as they were,
 /// because their gradient or a result was not finite.
-std::int64_t update(const Rule& rule, std::int64_t step, const Arrays& arrays,
-                    const UpdateOptions& options = {});
+SCHUSS_API std::int64_t update(const Rule& rule, std::int64_t step, const Arrays& arrays,
+                               const UpdateOptions& options = {});
 
 struct SumsOfSquares {
   double direction = 0;
@@ -69,17 +69,17 @@ struct SumsOfSquares {
 };
 
 /// This range's share of the Norms that `update` needs for the same arguments. Writes nothing.
-SumsOfSquares measure(const Rule& rule, std::int64_t step, const Arrays& arrays,
-                      const UpdateOptions& options = {});
+SCHUSS_API SumsOfSquares measure(const Rule& rule, std::int64_t step, const Arrays& arrays,
+                                 const UpdateOptions& options = {});
 
 /// The sum of squares of an array, accumulated in double.
-double sum_of_squares(ArrayView values);
+SCHUSS_API double sum_of_squares(ArrayView values);
 
 /// The history for step number `step`, from that of the step before.
-History advance(const Rule& rule, std::int64_t step, const History& before);
+SCHUSS_API History advance(const Rule& rule, std::int64_t step, const History& before);
 
 /// For a rule that looks ahead, the true parameters are params + lookahead(rule) * state[0].
 /// Zero for the other rules.
-double lookahead(const Rule& rule);
+SCHUSS_API double lookahead(const Rule& rule);
 
 }  // namespace schuss

@@ -22,26 +22,39 @@ inline const OpenKernels& find_open(const FormulaKernels& kernels, const Operand
   return operands.state_format == Format::q8 ? kernels.q8 : kernels.floats;
 }
 
+inline std::size_t update_tail(const Operands& operands, const Recipe& recipe, std::size_t begin,
+                               std::size_t end, const Operands& next) {
+  if constexpr (borrows_tails) return avx2_kernels.update_tail(operands, recipe, begin, end, next);
+  return find_open(formula_kernels(recipe), operands)
+      .update.tail(operands, recipe, begin, end, next);
+}
+
+inline SumsOfSquares measure_tail(const Operands& operands, const Recipe& recipe, std::size_t begin,
+                                  std::size_t end) {
+  if constexpr (borrows_tails) return avx2_kernels.measure_tail(operands, recipe, begin, end);
+  return find_open(formula_kernels(recipe), operands).measure.tail(operands, recipe, begin, end);
+}
+
 inline std::size_t update_range(const Operands& operands, const Recipe& recipe, std::size_t begin,
                                 std::size_t end, const Operands& next) {
   const FormulaKernels& kernels = formula_kernels(recipe);
-  BodyAndTail<SweepFunction> sweep = find_open(kernels, operands).update;
-  if (const SweepFunction fixed = find_fixed(kernels, operands, recipe)) sweep.body = fixed;
+  SweepFunction body = find_fixed(kernels, operands, recipe);
+  if (body == nullptr) body = find_open(kernels, operands).update.body;
   std::size_t middle = operands.param_format == Format::f64 ? body_end<double>(begin, end)
                                                             : body_end<float>(begin, end);
   // One loop must see the whole of a block.
   if (operands.state_format == Format::q8 && middle != end) middle -= middle % Q8Block::size;
-  return (begin == middle ? 0 : sweep.body(operands, recipe, begin, middle, next)) +
-         (middle == end ? 0 : sweep.tail(operands, recipe, middle, end, next));
+  return (begin == middle ? 0 : body(operands, recipe, begin, middle, next)) +
+         (middle == end ? 0 : update_tail(operands, recipe, middle, end, next));
 }
 
 inline SumsOfSquares measure_range(const Operands& operands, const Recipe& recipe,
                                    std::size_t begin, std::size_t end) {
-  const auto& measure = find_open(formula_kernels(recipe), operands).measure;
   const std::size_t middle = end - (end - begin) % group_size;
-  const SumsOfSquares body = measure.body(operands, recipe, begin, middle);
+  const SumsOfSquares body =
+      find_open(formula_kernels(recipe), operands).measure.body(operands, recipe, begin, middle);
   const SumsOfSquares rest =
-      middle == end ? SumsOfSquares{} : measure.tail(operands, recipe, middle, end);
+      middle == end ? SumsOfSquares{} : measure_tail(operands, recipe, middle, end);
   return {body.direction + rest.direction, body.params + rest.params};
 }
 
@@ -96,11 +109,10 @@ inline bool backward(const LinearShape& shape, const SampleBlock& block, const S
 }
 
 constexpr Kernels make_kernels(const char* name) {
-  return {name,          update_range,
-          measure_range, sum_range_of_squares,
-          refresh_copy,  decode_params,
-          decode_state,  add,
-          add_scaled,    {forward, link_block, predict_block, backward}};
+  return {name,         update_range,  measure_range,
+          update_tail,  measure_tail,  sum_range_of_squares,
+          refresh_copy, decode_params, decode_state,
+          add,          add_scaled,    {forward, link_block, predict_block, backward}};
 }
 
 }  // namespace

@@ -14,6 +14,9 @@ namespace {
 using SweepFunction = std::size_t (*)(const Operands&, const Recipe&, std::size_t, std::size_t,
                                       const Operands&);
 
+/// AVX-512's scalar loops would be a quarter of its code, and the very same as AVX2's.
+inline constexpr bool borrows_tails = Vector<float>::width == 16;
+
 /// The same loop for whole vectors and for the elements left over.
 template <class Function>
 struct BodyAndTail {
@@ -51,10 +54,12 @@ template <class Formula, class T, bool Q8 = false>
 constexpr OpenKernels open_kernels() {
   using Body = Sweep<Formula, OpenLayout<Q8>, Vector<T>>;
   using Tail = Sweep<Formula, OpenLayout<Q8>, Scalar<T>>;
-  OpenKernels kernels{{Body::update, Tail::update}, {}};
+  OpenKernels kernels{{Body::update}, {}};
+  if constexpr (!borrows_tails) kernels.update.tail = Tail::update;
   if constexpr (requires(typename Formula::template Coefficients<Scalar<T>> c, Scalar<T> v,
                          State<Scalar<T>> s) { Formula::direction(c, v, v, s); }) {
-    kernels.measure = {Body::measure_groups, Tail::measure_rest};
+    kernels.measure.body = Body::measure_groups;
+    if constexpr (!borrows_tails) kernels.measure.tail = Tail::measure_rest;
   }
   return kernels;
 }

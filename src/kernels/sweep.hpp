@@ -22,7 +22,6 @@ class Sweep {
   using T = typename V::Element;
   using Coefficients = typename Formula::template Coefficients<V>;
   static constexpr auto state_arrays = std::make_index_sequence<array_count(Formula::state)>{};
-  static constexpr bool looks_ahead = requires { requires Formula::looks_ahead; };
   static constexpr bool direction_reads_state = requires {
     requires Formula::direction_reads_state;
   };
@@ -300,7 +299,7 @@ class Sweep {
   }
 
   V true_parameter(V p, const State<V>& s) const {
-    return looks_ahead ? fma(V(lookahead_), s[0], p) : p;
+    return looks_ahead<Formula> ? fma(V(lookahead_), s[0], p) : p;
   }
 
   /// Moves the parameter into its bounds. NaN passes through, for the guard to find.
@@ -314,7 +313,7 @@ class Sweep {
     const V lower = bound(0);
     const V upper = bound(1);
     const V held = min(upper, max(lower, p));
-    if constexpr (looks_ahead) {
+    if constexpr (looks_ahead<Formula>) {
       // Both points stay in the box, where the gradient exists, and the momentum is what joins
       // them.
       const V truth = true_parameter(p, s);

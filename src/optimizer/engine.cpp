@@ -11,21 +11,6 @@
 namespace schuss::detail {
 namespace {
 
-std::vector<std::string_view> names_in(const StateLayout& layout) {
-  std::vector<std::string_view> names;
-  for (const StateArray& array : layout) {
-    if (array.name != nullptr) names.emplace_back(array.name);
-  }
-  return names;
-}
-
-bool same_state(const Group& a, const Group& b) {
-  const auto name = [](const StateArray& array) {
-    return std::string_view(array.name != nullptr ? array.name : "");
-  };
-  return a.rule.index() == b.rule.index() && std::ranges::equal(a.layout, b.layout, {}, name, name);
-}
-
 /// Roughly, in units of half an SGD update.
 std::size_t cost_of_an_element(const Operands& operands, const StateLayout& layout) {
   const bool floats = operands.param_format == Format::f32 && operands.state_format == Format::f32;
@@ -57,8 +42,22 @@ Group::Group(const Rule& checked_rule, double lr_factor)
       norm_scope(detail::norm_scope(rule)),
       has_history(detail::has_history(rule)) {}
 
+bool Group::has_state_of(const Group& other) const {
+  const auto name = [](const StateArray& array) {
+    return std::string_view(array.name != nullptr ? array.name : "");
+  };
+  return rule.index() == other.rule.index() &&
+         std::ranges::equal(layout, other.layout, {}, name, name);
+}
+
+std::string Group::state_in_words() const {
+  std::vector<std::string_view> names;
+  for (std::size_t k = 0; k < array_count(layout); ++k) names.emplace_back(layout[k].name);
+  return std::string(rule_name(rule)) + " with state arrays " + listed(names);
+}
+
 Engine::Engine(const Rule& rule, const OptimizerOptions& options)
-    : threads(options.threads), seed_(options.seed) {
+    : threads(options.threads, options.parallel_for), seed_(options.seed) {
   kernels();  // A target that this CPU lacks is refused now, not in the middle of a step.
   add_group(rule);
 }
@@ -129,14 +128,13 @@ std::size_t Engine::add(std::string_view name, MutableArray params, ArrayView gr
   plan_is_stale_ = true;
   make_room(tensors);
   make_room(clocks);
-  plan.reserve(tensors.capacity());
-  const std::size_t chunks = chunk_total_ + (params.size() + chunk_size - 1) / chunk_size;
-  partials.resize(chunks);
+  entries_.resize(tensors.capacity());
+  tensor.first_chunk = partials_.size();
+  partials_.resize(tensor.first_chunk + (params.size() + chunk_size - 1) / chunk_size);
   if (tensor.operands.bounded) make_room(bounded_);
   tensor.name = names_.emplace(name, index).first->first;
 
   // Nothing below can fail.
-  chunk_total_ = chunks;
   if (options.lower.values.present() || options.upper.values.present()) bounded_.push_back(index);
   claims_.insert(params_claim, extent_of(params), index, Role::params);
   claims_.insert(tensor.spare_claim, extent_of(grads), index, Role::grads);
@@ -182,13 +180,11 @@ void Engine::set_sparse_gradient(std::size_t index, Indices rows, ArrayView valu
   tensor.rows->indices = rows;
 }
 
-void Engine::plan_tensor(std::size_t index) {
+void Engine::plan_tensor(std::size_t index, Plan& plan) {
   Tensor& tensor = tensors[index];
   const Group& owner = groups[tensor.group];
   if (tensor.spare_claim) {
-    const Extent extent = extent_of(tensor.gradient);
-    if (const auto* claim = claims_.find(extent)) fail_overlap("grads", *claim);
-    claims_.insert(tensor.spare_claim, extent, index, Role::grads);
+    if (const auto* claim = claims_.find(extent_of(tensor.gradient))) fail_overlap("grads", *claim);
   }
   const bool by_rows =
       tensor.rows && (tensor.rows->indices || (owner.layout[0].per_row && tensor.row_size > 1));
@@ -199,6 +195,7 @@ void Engine::plan_tensor(std::size_t index) {
   tensor.operands.grad_format = grads.format();
   plan.append(index, tensor.group, grads.size(), by_rows);
 
+  Census& census = plan.census;
   census.rows = census.rows || by_rows;
   // Scattered rows wait for memory.
   census.work += (grads.size() + Plan::cost_of_a_tensor) *
@@ -211,14 +208,28 @@ void Engine::plan_tensor(std::size_t index) {
   }
 }
 
-void Engine::refresh_plan() {
-  if (!plan_is_stale_) return;
-  plan.clear();
-  census = {};
+const Plan& Engine::plan() {
+  if (!plan_is_stale_) return plan_;
+  plan_ = {entries_.data(), partials_.data()};
   for (std::size_t index = 0; index < tensors.size(); ++index) {
-    if (tensors[index].active()) about_tensor(tensors[index].name, [&] { plan_tensor(index); });
+    Tensor& tensor = tensors[index];
+    if (!tensor.active()) continue;
+    about_tensor(tensor.name, [&] { plan_tensor(index, plan_); });
+    if (tensor.spare_claim)
+      claims_.insert(tensor.spare_claim, extent_of(tensor.gradient), index, Role::grads);
   }
-  plan_is_stale_ = census.rows;
+  plan_is_stale_ = plan_.census.rows;
+  return plan_;
+}
+
+Plan Engine::plan_alone(std::size_t index, Plan::Entry& room) {
+  const Tensor& tensor = tensors[index];
+  Plan alone(&room, partials_.data() + tensor.first_chunk);
+  about_tensor(tensor.name, [&] {
+    if (!tensor.active()) fail("grads is missing; set_gradient must come before step_tensor");
+    plan_tensor(index, alone);
+  });
+  return alone;
 }
 
 void Engine::reaim_group(std::size_t index, const Rule& next) {
@@ -247,10 +258,9 @@ void Engine::set_rule(const Rule& rule, std::int64_t index) {
   const auto in_group = [&](const Tensor& tensor) {
     return tensor.group == static_cast<std::size_t>(index);
   };
-  if (!same_state(current, next) && std::ranges::any_of(tensors, in_group)) {
-    fail("the rule is ", rule_name(rule), " with state arrays ", listed(names_in(next.layout)),
-         "; group ", index, " has tensors, so it must stay ", rule_name(current.rule), " with ",
-         listed(names_in(current.layout)));
+  if (!current.has_state_of(next) && std::ranges::any_of(tensors, in_group)) {
+    fail("the rule is ", next.state_in_words(), "; group ", index, " has tensors, so it must stay ",
+         current.state_in_words());
   }
   reaim_group(static_cast<std::size_t>(index), next.rule);
   plan_is_stale_ = plan_is_stale_ || decays_gradient(rule) != decays_gradient(current.rule);

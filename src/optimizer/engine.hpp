@@ -15,8 +15,15 @@
 
 namespace schuss::detail {
 
+class Record;
+
 struct Group {
   Group(const Rule& checked_rule, double lr_factor);
+
+  /// Whether a tensor of this group could move to the other with its state.
+  bool has_state_of(const Group& other) const;
+  /// For messages: the rule's name and its state arrays.
+  std::string state_in_words() const;
 
   Rule given;
   /// With the factor on its lr.
@@ -24,26 +31,6 @@ struct Group {
   StateLayout layout;
   NormScope norm_scope;
   bool has_history;
-};
-
-/// One chunk's part of the norms.
-struct Partial {
-  double grads;
-  SumsOfSquares measured;
-};
-
-/// What the tensors of a step have among them. It changes only with the plan.
-struct Census {
-  /// Elements, weighted by what each costs.
-  std::size_t work = 0;
-  /// A tensor whose gradient cannot be zeroed.
-  const Tensor* const_gradient = nullptr;
-  /// Some tensors are stepped by rows. Their indices may change, so each step plans anew.
-  bool rows = false;
-  bool tensor_norms = false;
-  bool global_norm = false;
-  /// The global norm is of gradients with weight decay in them.
-  bool global_norm_decayed = false;
 };
 
 class Engine {
@@ -60,9 +47,14 @@ class Engine {
   void eval();
   void train();
 
-  /// Brings the plan and the census up to date. Throws if two gradients still overlap, or a
-  /// sparse one names a row that does not exist.
-  void refresh_plan();
+  /// The plan of a step of all tensors. Throws if two gradients still overlap, or a sparse one
+  /// names a row that does not exist.
+  const Plan& plan();
+  /// The same for one tensor. Writes only to `room` and to what is that tensor's own.
+  Plan plan_alone(std::size_t index, Plan::Entry& room);
+
+  /// Lists all that a checkpoint holds.
+  void describe(Record& record, bool with_params);
 
   std::size_t find(const TensorKey& key) const;
   const Group& group(std::int64_t index) const;
@@ -74,10 +66,7 @@ class Engine {
   std::vector<Tensor> tensors;
   /// Apart from the tensors, so that the threads' cached copies of those stay valid.
   std::vector<Clock> clocks;
-  Plan plan;
-  Census census;
-  std::vector<Partial> partials;
-  ThreadBudget threads;
+  Threads threads;
   bool training = true;
 
  private:
@@ -85,7 +74,7 @@ class Engine {
 
   void check_clear_of_bounds(const char* name, const ArrayView& array) const;
   void bind_gradient(Tensor& tensor, ArrayView grads);
-  void plan_tensor(std::size_t index);
+  void plan_tensor(std::size_t index, Plan& plan);
   /// Keeps the true parameters of a group where they are when its rule is about to change.
   void reaim_group(std::size_t index, const Rule& next);
 
@@ -95,7 +84,9 @@ class Engine {
   Claims claims_;
   /// The tensors with arrays of bounds. Those are only read, so they may overlap each other.
   std::vector<std::size_t> bounded_;
-  std::size_t chunk_total_ = 0;
+  std::vector<Plan::Entry> entries_;
+  std::vector<Partial> partials_;
+  Plan plan_;
   bool plan_is_stale_ = true;
 };
 

@@ -46,9 +46,14 @@ StepResult Optimizer::step(const StepOptions& options) {
   return detail::step(*engine_, options);
 }
 
+StepResult Optimizer::step_tensor(TensorKey tensor, const StepOptions& options) {
+  const DefaultFloatMode mode;
+  return detail::step_tensor(*engine_, engine_->find(tensor), options);
+}
+
 double Optimizer::sum_of_squares() {
   const DefaultFloatMode mode;
-  return Stepper(*engine_, {}).sum_of_squares();
+  return Stepper(*engine_, engine_->plan(), {}).sum_of_squares();
 }
 
 const Rule& Optimizer::rule(std::int64_t group) const { return engine_->group(group).given; }
@@ -83,6 +88,10 @@ void Optimizer::train() {
 bool Optimizer::training() const { return engine_->training; }
 
 std::int64_t Optimizer::tensor_count() const { return std::ssize(engine_->tensors); }
+
+std::int64_t Optimizer::index_of(TensorKey tensor) const {
+  return static_cast<std::int64_t>(engine_->find(tensor));
+}
 
 std::int64_t Optimizer::step_count(TensorKey tensor) const {
   return engine_->clocks[engine_->find(tensor)].step;

@@ -3,12 +3,33 @@
 #include <algorithm>
 #include <cstddef>
 #include <span>
-#include <vector>
 
 #include "kernels/table.hpp"
 #include "runtime/team.hpp"
 
 namespace schuss::detail {
+
+struct Tensor;
+
+/// One chunk's part of the norms.
+struct Partial {
+  double grads;
+  SumsOfSquares measured;
+};
+
+/// What the tensors of a step have among them.
+struct Census {
+  /// Elements, weighted by what each costs.
+  std::size_t work = 0;
+  /// A tensor whose gradient cannot be zeroed.
+  const Tensor* const_gradient = nullptr;
+  /// Some tensors are stepped by rows. Their indices may change, so each step plans anew.
+  bool rows = false;
+  bool tensor_norms = false;
+  bool global_norm = false;
+  /// The global norm is of gradients with weight decay in them.
+  bool global_norm_decayed = false;
+};
 
 /// The tensors of a step laid end to end, so that threads can take even shares of their elements.
 class Plan {
@@ -29,21 +50,23 @@ class Plan {
     std::size_t chunk_count() const { return (size + chunk_size - 1) / chunk_size; }
   };
 
-  /// Keeps the memory, so that planning again allocates nothing.
-  void clear() {
-    entries_.clear();
-    length_ = chunk_count_ = 0;
-  }
-  void reserve(std::size_t tensors) { entries_.reserve(tensors); }
+  Plan() = default;
+  /// Borrows room for every entry and every chunk, so that planning allocates nothing.
+  Plan(Entry* entries, Partial* partials)
+      : entries_(entries, std::size_t{0}), partials_(partials) {}
 
-  void append(std::size_t tensor, std::size_t group, std::size_t size, bool by_rows = false) {
-    entries_.push_back({tensor, group, size, by_rows, length_, chunk_count_});
+  void append(std::size_t tensor, std::size_t group, std::size_t size, bool by_rows) {
+    entries_ = {entries_.data(), entries_.size() + 1};
+    entries_.back() = {tensor, group, size, by_rows, length_, chunk_count_};
     length_ += size + cost_of_a_tensor;
     chunk_count_ += entries_.back().chunk_count();
   }
 
   std::span<const Entry> entries() const { return entries_; }
-  std::size_t chunk_count() const { return chunk_count_; }
+  std::span<Partial> partials() const { return {partials_, chunk_count_}; }
+  std::span<Partial> partials(const Entry& entry) const {
+    return {partials_ + entry.first_chunk, entry.chunk_count()};
+  }
   /// The entry `distance` after this one, or else the last.
   const Entry& after(const Entry& entry, std::size_t distance) const {
     return entries_[std::min(static_cast<std::size_t>(&entry - entries_.data()) + distance,
@@ -70,8 +93,11 @@ class Plan {
     }
   }
 
+  Census census;
+
  private:
-  std::vector<Entry> entries_;
+  std::span<Entry> entries_;
+  Partial* partials_ = nullptr;
   std::size_t length_ = 0;
   std::size_t chunk_count_ = 0;
 };

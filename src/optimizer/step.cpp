@@ -29,6 +29,16 @@ std::size_t count_nonfinite(const Operands& operands, std::size_t begin, std::si
   return count;
 }
 
+double surveyed_total(const Plan& plan) {
+  double total = 0;
+  for (const Partial& partial : plan.partials()) total += partial.grads;
+  return total;
+}
+
+void check_training(const Engine& engine) {
+  if (!engine.training) fail("the optimizer is in eval mode; train() must come before step()");
+}
+
 }  // namespace
 
 void check_options(const StepOptions& options) {
@@ -47,31 +57,52 @@ void check_options(const StepOptions& options) {
 /// reach the same decision with no second barrier.
 class Stepper::Worker {
  public:
-  Worker(Stepper& stepper, Team team, std::size_t workers, double weight)
+  Worker(Stepper& stepper, std::size_t rank, std::size_t workers, double weight)
       : stepper_(stepper),
         engine_(stepper.engine_),
+        plan_(stepper.plan_),
         options_(stepper.options_),
-        team_(team),
-        workers_(std::min(workers, team.size)),
-        conditioning_{weight / (options_.scaler != nullptr ? options_.scaler->scale()
-                                                           : options_.loss_scale.value_or(1)),
-                      options_.max_value, options_.zero_grad} {}
+        rank_(rank),
+        workers_(workers),
+        unscale_(weight / (options_.scaler != nullptr ? options_.scaler->scale()
+                                                      : options_.loss_scale.value_or(1))),
+        conditioning_{unscale_, options_.max_value, options_.zero_grad} {}
 
-  void run(const Gather* gather) {
-    if (gather != nullptr)
-      for_my_pieces(
-          [&](const Plan::Entry&, std::size_t begin, std::size_t end) { (*gather)(begin, end); });
-    sum_sparse_rows();
-    if (!read_gradients()) return skip();
+  void gather(const Gather& fill) const {
+    for_my_pieces(
+        [&](const Plan::Entry&, std::size_t begin, std::size_t end) { fill(begin, end); });
+  }
+
+  /// Needs nothing of the passes before but what all workers have left in the plan.
+  void perform(Pass pass) {
+    switch (pass) {
+      case Pass::sum_rows:
+        return sum_sparse_rows();
+      case Pass::survey:
+        return sum_partials(true, stepper_.measures_ && !stepper_.needs(Pass::measure));
+      case Pass::measure:
+        if (settle_scale()) sum_partials(false, true);
+        return;
+      case Pass::update:
+        return settle_scale() ? update() : skip();
+    }
+  }
+
+ private:
+  void update() {
+    if (plan_.census.global_norm) {
+      global_norm_ =
+          stepper_.plain_global_norm_ ? raw_norm_ * conditioning_.scale : measured_global_norm();
+    }
     std::size_t held_back = 0;
     for_my_pieces([&](const Plan::Entry& entry, std::size_t begin, std::size_t end) {
-      const Plan::Entry& next = engine_.plan.after(entry, 1);
+      const Plan::Entry& next = plan_.after(entry, 1);
       // The arrays push the records out of the cache, and a small tensor is soon done.
-      const Plan::Entry& later = engine_.plan.after(entry, 2);
+      const Plan::Entry& later = plan_.after(entry, 2);
       prefetch_at(&operands(later).params);
       prefetch_at(&operands(later).average);
       prefetch_at(&engine_.clocks[later.tensor]);
-      prefetch_at(&engine_.plan.after(entry, 6));
+      prefetch_at(&plan_.after(entry, 6));
       if (entry.by_rows) [[unlikely]] {
         held_back += engine_.tensors[entry.tensor].rows->update(stepper_.kernels_, operands(entry),
                                                                 recipe(entry, true), begin, end);
@@ -83,23 +114,20 @@ class Stepper::Worker {
     report(held_back);
   }
 
-  /// Waits for the team, because a row may begin in one share and end in another.
+  /// A pass of its own, because a row may begin in one share and end in another.
   void sum_sparse_rows() const {
-    if (!engine_.census.rows) return;
     for_my_pieces([&](const Plan::Entry& entry, std::size_t begin, std::size_t end) {
       if (entry.by_rows)
         engine_.tensors[entry.tensor].rows->sum(stepper_.kernels_, begin, end, options_.zero_grad);
     });
-    team_.barrier();
   }
 
-  /// Takes the partial sums and waits for the team's.
   void sum_partials(bool survey, bool measure) {
     for_my_pieces([&](const Plan::Entry& entry, std::size_t begin, std::size_t end) {
       const Operands& arrays = operands(entry);
       for (std::size_t at = begin; at < end; at += chunk_size) {
         const std::size_t stop = std::min(at + chunk_size, end);
-        Partial& partial = engine_.partials[entry.first_chunk + at / chunk_size];
+        Partial& partial = plan_.partials(entry)[at / chunk_size];
         if (measure && is_measured(entry))
           partial.measured = stepper_.kernels_.measure(arrays, recipe(entry, false), at, stop);
         if (survey)
@@ -107,43 +135,22 @@ class Stepper::Worker {
               stepper_.kernels_.sum_of_squares(arrays.grads, arrays.grad_format, at, stop);
       }
     });
-    team_.barrier();
   }
 
-  double surveyed_total() const {
-    double total = 0;
-    for (const Partial& partial : std::span(engine_.partials).first(engine_.plan.chunk_count()))
-      total += partial.grads;
-    return total;
-  }
-
- private:
-  /// Settles the gradients' scale and the norms. False if the step must be skipped.
-  bool read_gradients() {
-    const bool surveys = stepper_.surveys_;
-    if (!surveys && !options_.global_norm) return true;
-    // What a rule measures depends on the clipping, which then has to be known first.
-    const bool measures_at_once = stepper_.measures_ && surveys && options_.max_norm == 0;
-    if (surveys) sum_partials(true, measures_at_once);
-    const double raw_norm =
-        options_.global_norm ? *options_.global_norm : std::sqrt(surveyed_total());
-    const double norm = raw_norm * conditioning_.scale;
-    if (team_.rank == 0) stepper_.result_.grad_norm = norm;
-    if (!std::isfinite(norm)) return false;
-
+  /// Finds the gradients' scale. False if the step must be skipped.
+  bool settle_scale() {
+    if (!stepper_.surveys_ && !options_.global_norm) return true;
+    raw_norm_ = options_.global_norm ? *options_.global_norm : std::sqrt(surveyed_total(plan_));
+    const double norm = raw_norm_ * unscale_;
+    if (rank_ == 0) stepper_.result_.grad_norm = norm;
     if (options_.max_norm != 0 && norm > options_.max_norm)
-      conditioning_.scale *= options_.max_norm / norm;
-    if (stepper_.measures_ && !measures_at_once) sum_partials(false, true);
-    if (engine_.census.global_norm) {
-      global_norm_ =
-          stepper_.plain_global_norm_ ? raw_norm * conditioning_.scale : measured_global_norm();
-    }
+      conditioning_.scale = unscale_ * (options_.max_norm / norm);
     cached_group_ = nullptr;
-    return true;
+    return std::isfinite(norm);
   }
 
   void skip() {
-    if (team_.rank == 0) {
+    if (rank_ == 0) {
       stepper_.result_.skipped = true;
       stepper_.troubled_.store(true, std::memory_order_relaxed);
     }
@@ -152,10 +159,9 @@ class Stepper::Worker {
       const Operands& arrays = operands(entry);
       for (std::size_t at = begin; at < end; at += chunk_size) {
         const std::size_t stop = std::min(at + chunk_size, end);
-        const double sum =
-            stepper_.surveys_
-                ? engine_.partials[entry.first_chunk + at / chunk_size].grads
-                : stepper_.kernels_.sum_of_squares(arrays.grads, arrays.grad_format, at, stop);
+        const double sum = stepper_.surveys_ ? plan_.partials(entry)[at / chunk_size].grads
+                                             : stepper_.kernels_.sum_of_squares(
+                                                   arrays.grads, arrays.grad_format, at, stop);
         if (!std::isfinite(sum)) nonfinite += count_nonfinite(arrays, at, stop);
       }
       const std::size_t bytes = item_bytes(arrays.grad_format);
@@ -174,16 +180,13 @@ class Stepper::Worker {
   template <class Visit>
   void for_my_pieces(Visit visit) const {
     const bool sums = stepper_.surveys_ || stepper_.measures_;
-    engine_.plan.for_share(team_.rank, workers_, sums ? chunk_size : Q8Block::size, visit);
+    plan_.for_share(rank_, workers_, sums ? chunk_size : Q8Block::size, visit);
   }
 
   const Operands& operands(const Plan::Entry& entry) const {
     return engine_.tensors[entry.tensor].operands;
   }
   const Group& group(const Plan::Entry& entry) const { return engine_.groups[entry.group]; }
-  std::span<const Partial> partials(const Plan::Entry& entry) const {
-    return std::span(engine_.partials).subspan(entry.first_chunk, entry.chunk_count());
-  }
 
   bool is_measured(const Plan::Entry& entry) const {
     const NormScope scope = group(entry).norm_scope;
@@ -193,9 +196,9 @@ class Stepper::Worker {
 
   double measured_global_norm() const {
     double total = 0;
-    for (const Plan::Entry& entry : engine_.plan.entries()) {
+    for (const Plan::Entry& entry : plan_.entries()) {
       const bool measured = group(entry).norm_scope == NormScope::all_tensors;
-      for (const Partial& partial : partials(entry)) {
+      for (const Partial& partial : plan_.partials(entry)) {
         total += measured ? partial.measured.direction
                           : partial.grads * conditioning_.scale * conditioning_.scale;
       }
@@ -205,7 +208,7 @@ class Stepper::Worker {
 
   Norms tensor_norms(const Plan::Entry& entry) const {
     SumsOfSquares total;
-    for (const Partial& partial : partials(entry)) {
+    for (const Partial& partial : plan_.partials(entry)) {
       total.direction += partial.measured.direction;
       total.params += partial.measured.params;
     }
@@ -231,21 +234,23 @@ class Stepper::Worker {
 
   Stepper& stepper_;
   Engine& engine_;
+  const Plan& plan_;
   const StepOptions& options_;
-  Team team_;
+  std::size_t rank_;
   std::size_t workers_;
+  double unscale_;
   Conditioning conditioning_;
+  double raw_norm_ = 0;
   double global_norm_ = 0;
   const Group* cached_group_ = nullptr;
   Clock cached_clock_;
   Recipe recipe_;
 };
 
-Stepper::Stepper(Engine& engine, const StepOptions& options)
-    : engine_(engine), kernels_(kernels()), options_(options) {
+Stepper::Stepper(Engine& engine, const Plan& plan, const StepOptions& options)
+    : engine_(engine), plan_(plan), kernels_(kernels()), options_(options) {
   check_options(options);
-  engine.refresh_plan();
-  const Census& census = engine.census;
+  const Census& census = plan.census;
   if (options.zero_grad && census.const_gradient != nullptr) {
     fail("tensor \"", census.const_gradient->name,
          "\": grads is const; zero_grad must write to it");
@@ -265,11 +270,45 @@ Stepper::Stepper(Engine& engine, const StepOptions& options)
 }
 
 std::size_t Stepper::useful_threads() const {
-  return std::max<std::size_t>(1, engine_.census.work / work_per_thread);
+  return std::max<std::size_t>(1, plan_.census.work / work_per_thread);
+}
+
+bool Stepper::needs(Pass pass) const {
+  switch (pass) {
+    case Pass::sum_rows:
+      return plan_.census.rows;
+    case Pass::survey:
+      return surveys_;
+    case Pass::measure:
+      // What a rule measures depends on the clipping. With none, the survey measures too.
+      return measures_ && !(surveys_ && options_.max_norm == 0);
+    case Pass::update:
+      return updates_;
+  }
+  return false;
 }
 
 void Stepper::run(Team team, std::size_t workers, double weight, const Gather* gather) {
-  Worker(*this, team, workers, weight).run(gather);
+  Worker worker(*this, team.rank, std::min(workers, team.size), weight);
+  if (gather != nullptr) worker.gather(*gather);
+  for (const Pass pass : {Pass::sum_rows, Pass::survey, Pass::measure}) {
+    if (!needs(pass)) continue;
+    worker.perform(pass);
+    team.barrier();
+  }
+  if (needs(Pass::update)) worker.perform(Pass::update);
+}
+
+void Stepper::run() {
+  const Threads& threads = engine_.threads;
+  if (useful_threads() == 1) return run({}, 1);
+  // The team is whole even if some of it idles: OpenMP would end the threads that are left out.
+  if (!threads.pooled()) return run_team(threads.now(), *this);
+  const std::size_t workers = std::min(useful_threads(), threads.now());
+  for (const Pass pass : {Pass::sum_rows, Pass::survey, Pass::measure, Pass::update}) {
+    const auto task = [&](std::size_t rank) { Worker(*this, rank, workers, 1).perform(pass); };
+    if (needs(pass)) threads.run_tasks(workers, std::cref(task));
+  }
 }
 
 StepResult Stepper::finish() {
@@ -282,7 +321,7 @@ StepResult Stepper::finish() {
   const Group* last_group = nullptr;
   Clock last;
   Clock next;
-  for (const Plan::Entry& entry : engine_.plan.entries()) {
+  for (const Plan::Entry& entry : plan_.entries()) {
     const Group& group = engine_.groups[entry.group];
     Clock& clock = engine_.clocks[entry.tensor];
     if (!group.has_history) {
@@ -298,20 +337,33 @@ StepResult Stepper::finish() {
 
 double Stepper::sum_of_squares() {
   surveys_ = true;
-  const std::size_t workers = useful_threads();
-  run_team(workers > 1 ? engine_.threads.now() : 1, [&](Team team) {
-    Worker worker(*this, team, workers, 1);
-    worker.sum_sparse_rows();
-    worker.sum_partials(true, false);
-  });
-  return Worker(*this, {}, 1, 1).surveyed_total();
+  measures_ = updates_ = false;
+  run();
+  return surveyed_total(plan_);
 }
 
 StepResult step(Engine& engine, const StepOptions& options) {
-  if (!engine.training) fail("the optimizer is in eval mode; train() must come before step()");
-  Stepper stepper(engine, options);
-  // The team is whole even if some of it idles: OpenMP would end the threads that are left out.
-  run_team(stepper.useful_threads() > 1 ? engine.threads.now() : 1, stepper);
+  check_training(engine);
+  Stepper stepper(engine, engine.plan(), options);
+  stepper.run();
+  return stepper.finish();
+}
+
+StepResult step_tensor(Engine& engine, std::size_t index, const StepOptions& options) {
+  check_training(engine);
+  Plan::Entry room{};
+  const Plan plan = engine.plan_alone(index, room);
+  for (const auto& [given, name] : {std::pair{options.max_norm != 0, "max_norm"},
+                                    {options.loss_scale.has_value(), "loss_scale"},
+                                    {options.scaler != nullptr, "scaler"},
+                                    {options.skip_nonfinite, "skip_nonfinite"},
+                                    {options.global_norm.has_value(), "global_norm"},
+                                    {plan.census.global_norm, "NormalizedSGD"}}) {
+    if (given)
+      fail(name, " needs every gradient first; it must be used with step, not step_tensor");
+  }
+  Stepper stepper(engine, plan, options);
+  stepper.run();
   return stepper.finish();
 }
 

@@ -15,8 +15,8 @@ class alignas(cache_line) Stepper {
   /// Fills elements [begin, end) of the gradient. Called by the thread that will step them.
   using Gather = std::function<void(std::size_t begin, std::size_t end)>;
 
-  /// Checks the options and plans the step. After this nothing throws.
-  Stepper(Engine& engine, const StepOptions& options);
+  /// Checks the options. After this nothing throws but a host's pool.
+  Stepper(Engine& engine, const Plan& plan, const StepOptions& options);
 
   /// The threads that the step is worth, which is 1 for a small one.
   std::size_t useful_threads() const;
@@ -24,6 +24,9 @@ class alignas(cache_line) Stepper {
   /// Called by every thread of a team, of which the first `workers` share the work. The gradients
   /// are multiplied by `weight`. The team must meet at a barrier before `finish`.
   void run(Team team, std::size_t workers, double weight = 1, const Gather* gather = nullptr);
+
+  /// The same on the engine's own threads.
+  void run();
 
   /// `run` as the body of a team. Each pointer that a worker must follow to get here is a cache
   /// miss.
@@ -40,14 +43,20 @@ class alignas(cache_line) Stepper {
 
  private:
   class Worker;
+  /// In this order. Each must have ended on all threads before the next begins.
+  enum class Pass : std::uint8_t { sum_rows, survey, measure, update };
+
+  bool needs(Pass pass) const;
 
   Engine& engine_;
+  const Plan& plan_;
   const Kernels& kernels_;
   const StepOptions options_;
   /// Whether the global norm is that of the raw gradients, so that no pass need measure it.
   bool plain_global_norm_;
   bool surveys_;
   bool measures_;
+  bool updates_ = true;
   StepResult result_;
   std::atomic<std::size_t> nonfinite_{0};
   std::atomic<bool> troubled_{false};
@@ -56,5 +65,6 @@ class alignas(cache_line) Stepper {
 void check_options(const StepOptions& options);
 
 StepResult step(Engine& engine, const StepOptions& options);
+StepResult step_tensor(Engine& engine, std::size_t index, const StepOptions& options);
 
 }  // namespace schuss::detail

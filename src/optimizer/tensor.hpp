@@ -49,6 +49,8 @@ struct Tensor {
   Operands operands;
   std::size_t group;
   std::size_t row_size;
+  /// Where its partial sums go when it is stepped alone.
+  std::size_t first_chunk = 0;
   /// The caller's: the whole gradient, or a sparse one's values.
   ArrayView gradient;
   /// Null until the tensor is first stepped by rows.

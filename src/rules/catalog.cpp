@@ -76,6 +76,15 @@ NormScope norm_scope(const Rule& rule) {
   });
 }
 
+bool can_look_ahead(const Rule& rule) {
+  return with_definition(rule, []<class D>(D, const auto& o) {
+    constexpr auto answers =
+        std::apply([]<class... Formula>(Formula...) { return std::array{looks_ahead<Formula>...}; },
+                   typename D::Formulas{});
+    return answers[formula_of<D>(o)];
+  });
+}
+
 bool has_history(const Rule& rule) {
   return with_definition(rule, []<class D>(D, const auto& o) {
     return requires { D::steady_history(o, 1); };

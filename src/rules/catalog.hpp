@@ -19,6 +19,8 @@ void check_state_format(Format wanted);
 
 NormScope norm_scope(const Rule& rule);
 double lookahead_factor(const Rule& rule);
+/// Whether other values of the options, with the same state, could make that factor nonzero.
+bool can_look_ahead(const Rule& rule);
 bool has_history(const Rule& rule);
 History next_history(const Rule& rule, std::int64_t step, const History& before);
 History steady_history(const Rule& rule, std::int64_t step);

@@ -42,6 +42,11 @@ namespace schuss::detail {
 template <class Options>
 struct Definition;
 
+template <class Formula>
+inline constexpr bool looks_ahead = requires {
+  requires Formula::looks_ahead;
+};
+
 enum class NormScope : std::uint8_t { none, tensor, all_tensors };
 
 /// What a step does to a row that a sparse gradient does not name.

@@ -22,7 +22,7 @@ struct Target {
 
 bool always() { return true; }
 
-#if defined(__x86_64__)
+#ifdef SCHUSS_WITH_avx2
 // The builtin also checks that the operating system saves the wide registers.
 bool has_avx2() {
   __builtin_cpu_init();
@@ -31,7 +31,9 @@ bool has_avx2() {
   const bool f16c = __get_cpuid(1, &eax, &ebx, &ecx, &edx) != 0 && (ecx & bit_F16C) != 0;
   return f16c && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
 }
+#endif
 
+#ifdef SCHUSS_WITH_avx512
 bool has_avx512() {
   return has_avx2() && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512cd") &&
          __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512bw") &&
@@ -39,12 +41,16 @@ bool has_avx512() {
 }
 #endif
 
-constexpr std::array targets {
-  Target{&portable_kernels, always},
-#if defined(__x86_64__)
-      Target{&avx2_kernels, has_avx2}, Target{&avx512_kernels, has_avx512},
-#elif defined(__aarch64__)
-      Target{&neon_kernels, always},
+constexpr std::array targets{
+    Target{&portable_kernels, always},
+#ifdef SCHUSS_WITH_avx2
+    Target{&avx2_kernels, has_avx2},
+#endif
+#ifdef SCHUSS_WITH_avx512
+    Target{&avx512_kernels, has_avx512},
+#endif
+#ifdef SCHUSS_WITH_neon
+    Target{&neon_kernels, always},
 #endif
 };
 
@@ -76,6 +82,8 @@ const Kernels& kernels() {
 }
 
 }  // namespace detail
+
+std::string_view version() { return SCHUSS_VERSION_TEXT; }
 
 std::string_view active_target() { return detail::kernels().name; }
 

@@ -5,30 +5,49 @@
 #include <charconv>
 #include <concepts>
 #include <cstdint>
+#include <initializer_list>
 #include <limits>
 #include <string>
 #include <string_view>
 #include <type_traits>
+#include <variant>
 
 #include "schuss/error.hpp"
 
 namespace schuss::detail {
 
+using TextPart = std::variant<std::string_view, std::int64_t, std::uint64_t, float, double>;
+
+/// Numbers are written so that they read back exactly.
+std::string join(std::initializer_list<TextPart> parts);
+[[noreturn]] void refuse(std::initializer_list<TextPart> parts);
+
 template <class Part>
-void append(std::string& text, const Part& part) {
-  if constexpr (std::is_arithmetic_v<Part>) {
-    std::array<char, 32> digits{};
-    text.append(digits.data(), std::to_chars(digits.data(), digits.data() + 32, part).ptr);
+TextPart text_part(const Part& part) {
+  if constexpr (std::is_integral_v<Part>) {
+    return std::conditional_t<std::is_signed_v<Part>, std::int64_t, std::uint64_t>{part};
   } else {
-    text += part;
+    return part;
   }
 }
 
 template <class... Parts>
+std::string text_of(const Parts&... parts) {
+  return join({text_part(parts)...});
+}
+
+template <class... Parts>
 [[noreturn, gnu::cold, gnu::noinline]] void fail(const Parts&... parts) {
-  std::string text;
-  (append(text, parts), ...);
-  throw Error(text);
+  refuse({text_part(parts)...});
+}
+
+template <class Number>
+Number read_number(std::string_view name, std::string_view text) {
+  Number value{};
+  const char* end = text.data() + text.size();
+  const auto [stop, error] = std::from_chars(text.data(), end, value);
+  if (error != std::errc{} || stop != end) fail(name, " is \"", text, "\"; it must be a number");
+  return value;
 }
 
 /// A closed interval of allowed values, which never holds NaN.

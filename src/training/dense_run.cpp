@@ -159,7 +159,7 @@ void DenseRun::run(const Problem& problem, const Batches& batches, std::int64_t 
                    std::int64_t last, std::size_t threads, Tally& tally) {
   make_room(threads, shard_count(problem, batches.size(0)), problem.scratch_bytes());
   descent_.engine.set_gradient(0, sums_->total());
-  Stepper stepper(descent_.engine, descent_.step_options());
+  Stepper stepper(descent_.engine, descent_.engine.plan(), descent_.step_options());
   run_team(threads, [&](Team team) {
     if (team.rank == 0) tally.threads = team.size;
     Worker worker(*this, problem, batches, stepper, tally, team);

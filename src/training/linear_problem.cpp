@@ -155,6 +155,13 @@ double LinearProblem::gradient(const GradientCall& call) const {
   return loss;
 }
 
+std::string LinearProblem::in_words() const {
+  constexpr std::array names{"LeastSquares", "Logistic", "Softmax"};
+  return text_of(names[static_cast<std::size_t>(model_.link_)],
+                 shape_.sparse ? " sparse " : " dense ", shape_.outputs, "x", shape_.features,
+                 " l2=", l2());
+}
+
 double LinearProblem::penalty(const float* theta) const {
   return l2() == 0 ? 0 : l2() / 2 * kernels_.sum_of_squares(theta, Format::f32, 0, weight_count());
 }

@@ -5,6 +5,7 @@
 #include <array>
 #include <cstddef>
 #include <span>
+#include <string>
 
 #include "kernels/table.hpp"
 #include "schuss/linear.hpp"
@@ -33,6 +34,8 @@ class LinearProblem final : public Problem {
   std::size_t weight_count() const { return shape_.outputs * shape_.features; }
   bool has_intercept() const { return model_.options_.intercept; }
   double l2() const { return model_.options_.l2; }
+  /// What tells this model from others, short of its data.
+  std::string in_words() const;
 
   /// What one sample's loss gains from l2.
   double penalty(const float* theta) const;

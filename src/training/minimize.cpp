@@ -3,14 +3,24 @@
 
 #include <algorithm>
 #include <array>
-#include <cmath>
 
+#include "checkpoint/file.hpp"
+#include "checkpoint/record.hpp"
+#include "rules/catalog.hpp"
 #include "simd/float_mode.hpp"
 #include "support/check.hpp"
 #include "training/progress.hpp"
 #include "training/session.hpp"
+#include "training/stopping.hpp"
 
 namespace schuss {
+
+void describe(detail::Record& record, Plateau& plateau) {
+  record.number("run/plateau/factor", plateau.factor_, 0, 1);
+  record.number("run/plateau/best", plateau.best_);
+  record.number("run/plateau/stalled", plateau.stalled_, 0, detail::max_step);
+}
+
 namespace detail {
 namespace {
 
@@ -22,6 +32,8 @@ std::int64_t checked_epochs(const MinimizeOptions& options) {
   check("max_seconds", options.max_seconds, non_negative);
   check("tolerance", options.tolerance.value_or(0), non_negative);
   check_count("patience", options.patience, 1);
+  check("checkpoint_seconds", options.checkpoint_seconds, non_negative_limit);
+  check_count("checkpoint_steps", options.checkpoint_steps, 0);
   if (options.epochs == MinimizeOptions::automatic) {
     const bool ends = options.max_steps != 0 || options.max_seconds != 0 || options.tolerance ||
                       options.validation || options.stop_when;
@@ -49,76 +61,95 @@ class Loop {
         sampler_(sample_count,
                  {options.batch, options.seed, options.order, options.drop_last, options.weights}),
         plateau_(options.plateau.value_or(PlateauOptions{})),
-        theta_(static_cast<std::byte*>(theta.data()), theta.size() * item_bytes(theta.format())),
+        stopping_(options, theta),
         session_(theta, rule, trainer_options(options), false),
         bar_(options.progress) {}
 
   const Session& session() const { return session_; }
 
   Report run(const Problem& problem) {
+    const bool resumed = resume(problem);
+    if (!resumed) session_.start();
     std::optional<StopReason> reason;
     try {
+      if (resumed && epoch_.position == 0) reason = reason_to_stay_stopped();
       while (!reason && report_.epochs < epochs_) reason = run_epoch(problem);
     } catch (...) {
       session_.finish();
       throw;
     }
     session_.finish();
-    std::ranges::copy(best_theta_, theta_.begin());
+    stopping_.restore_best();
     report_.reason = reason.value_or(StopReason::epochs);
     return std::move(report_);
   }
 
  private:
+  /// How far the present epoch has come.
+  struct Epoch {
+    std::int64_t position = 0;
+    std::int64_t samples = 0;
+    double loss = 0;
+  };
+
   double seconds() const {
     return std::chrono::duration<double>(Tally::Timer::now() - start_).count();
   }
 
+  bool out_of_steps() const {
+    return options_.max_steps != 0 && report_.steps >= options_.max_steps;
+  }
+
   /// Whether steps or time have run out.
   std::optional<StopReason> spent() const {
-    if (options_.max_steps != 0 && report_.steps == options_.max_steps) return StopReason::steps;
+    if (out_of_steps()) return StopReason::steps;
     if (options_.max_seconds != 0 && seconds() >= options_.max_seconds) return StopReason::time;
     return std::nullopt;
   }
 
+  /// The most steps before the run must end or be saved.
+  std::int64_t steps_until_a_halt() const {
+    const std::int64_t every = options_.checkpoint.empty() ? 0 : options_.checkpoint_steps;
+    return std::min(options_.max_steps != 0 ? options_.max_steps - report_.steps : unlimited,
+                    every != 0 ? every - report_.steps % every : unlimited);
+  }
+
   std::optional<StopReason> run_epoch(const Problem& problem) {
     const Batches batches(sampler_, report_.epochs);
-    const std::int64_t samples_before = report_.samples;
-    std::optional<StopReason> reason;
-    std::int64_t position = 0;
-    double loss = 0;
-    while (!reason && position < batches.count()) {
-      const std::int64_t limit =
-          options_.max_steps != 0 ? options_.max_steps - report_.steps : unlimited;
-      const Tally tally = session_.run(problem, batches, position, limit, loss);
-      position += tally.steps;
-      loss = tally.loss;
-      record(tally);
-      if (position != 0)
-        report_.loss = loss / static_cast<double>(report_.samples - samples_before);
+    // A resumed run may be out of steps already, and has only its review left.
+    std::optional<StopReason> reason = out_of_steps() ? spent() : std::nullopt;
+    while (!reason && epoch_.position < batches.count()) {
+      const Tally tally =
+          session_.run(problem, batches, epoch_.position, steps_until_a_halt(), epoch_.loss);
+      count(tally);
       show_progress(batches);
-      reason = tally.trouble ? tally.trouble : spent();
+      if (tally.trouble) return tally.trouble;
+      reason = spent();
+      // Before the review of a broken-off epoch, which a longer run would not have had.
+      if (epoch_.position < batches.count()) save_if_due(problem, reason.has_value());
     }
-    if (reason == StopReason::nonfinite_loss || reason == StopReason::nonfinite_gradient)
-      return reason;
 
     session_.catch_up();
     if (const LinearProblem* linear = problem.linear())
-      report_.loss += linear->penalty(reinterpret_cast<const float*>(theta_.data()));
+      report_.loss += linear->penalty(static_cast<const float*>(session_.descent().theta.data()));
     report_.losses.push_back(report_.loss);
-    if (position == batches.count()) ++report_.epochs;
-    const std::optional<StopReason> verdict = review();
-    return reason ? reason : verdict;
+    const bool whole = epoch_.position == batches.count();
+    if (whole) ++report_.epochs;
+    epoch_ = {};
+    review();
+    if (!reason) reason = called_off_ ? StopReason::callback : stopping_.verdict(report_);
+    if (whole) save_if_due(problem, reason || report_.epochs == epochs_);
+    return reason;
   }
 
-  void record(const Tally& tally) {
+  void count(const Tally& tally) {
+    epoch_ = {epoch_.position + tally.steps, epoch_.samples + tally.samples, tally.loss};
     report_.steps += tally.steps;
     report_.samples += tally.samples;
-    if (tally.threads > 1) {
-      parallel_steps_ += tally.steps;
-      team_size_ = static_cast<std::int64_t>(tally.threads);
-    }
-    report_.threads = 2 * parallel_steps_ >= report_.steps ? team_size_ : 1;
+    if (epoch_.position != 0) report_.loss = epoch_.loss / static_cast<double>(epoch_.samples);
+    parallel_lead_ += tally.threads > 1 ? tally.steps : -tally.steps;
+    if (tally.threads > 1) team_size_ = static_cast<std::int64_t>(tally.threads);
+    report_.threads = parallel_lead_ >= 0 ? team_size_ : 1;
   }
 
   void show_progress(const Batches& batches) {
@@ -135,36 +166,75 @@ class Loop {
   }
 
   /// Runs the caller's callbacks on the true parameters, and weighs the epoch's loss.
-  std::optional<StopReason> review() {
+  void review() {
     Engine& engine = session_.descent().engine;
     if (options_.validation || options_.on_epoch || options_.stop_when) engine.eval();
-    const double watched = options_.validation ? validate() : report_.loss;
+    const double watched = options_.validation ? stopping_.validate(report_) : report_.loss;
     if (options_.on_epoch) options_.on_epoch(report_);
-    const bool called_off = options_.stop_when && options_.stop_when(report_);
+    called_off_ = options_.stop_when && options_.stop_when(report_);
     engine.train();
     if (options_.plateau) session_.set_plateau_factor(plateau_.observe(watched));
-
-    const bool improved = watched < loss_to_beat_ - options_.tolerance.value_or(0);
-    if (improved) loss_to_beat_ = watched;
-    stalled_epochs_ = improved ? 0 : stalled_epochs_ + 1;
-    if (called_off) return StopReason::callback;
-    if (stalled_epochs_ < options_.patience) return std::nullopt;
-    if (options_.validation)
-      return best_theta_.empty() ? StopReason::diverged : StopReason::validation;
-    if (!options_.tolerance) return std::nullopt;
-    const double first = report_.losses.front();
-    return watched > first + std::abs(first) ? StopReason::diverged : StopReason::tolerance;
+    stopping_.observe(watched);
   }
 
-  double validate() {
-    const double loss = options_.validation();
-    if (loss < best_loss_) {
-      best_theta_.assign(theta_.begin(), theta_.end());
-      best_loss_ = loss;
-      report_.best_epoch = std::ssize(report_.validation_losses);
+  /// For a run that was saved after a review. Its limits may have been raised since.
+  std::optional<StopReason> reason_to_stay_stopped() {
+    if (out_of_steps()) return StopReason::steps;
+    if (called_off_ && options_.stop_when) {
+      Engine& engine = session_.descent().engine;
+      engine.eval();
+      if (options_.stop_when(report_)) return StopReason::callback;
+      engine.train();
     }
-    report_.validation_losses.push_back(loss);
-    return loss;
+    return stopping_.verdict(report_);
+  }
+
+  bool resume(const Problem& problem) {
+    if (options_.checkpoint.empty()) return false;
+    // A path that cannot be written is refused now, and not at the first save.
+    { const AtomicFile trial(options_.checkpoint); }
+    if (std::error_code unknown; !std::filesystem::exists(options_.checkpoint, unknown) && !unknown)
+      return false;
+    Record::load(options_.checkpoint, session_.descent().engine.threads,
+                 [&](Record& record) { describe_run(record, problem); });
+    return true;
+  }
+
+  void save_if_due(const Problem& problem, bool ending) {
+    if (options_.checkpoint.empty()) return;
+    const std::int64_t steps = options_.checkpoint_steps;
+    const double interval = options_.checkpoint_seconds;
+    if (ending || (steps != 0 && report_.steps % steps == 0) ||
+        (interval != 0 && seconds() - saved_at_ >= interval)) {
+      Record::save(options_.checkpoint, [&](Record& record) { describe_run(record, problem); });
+      saved_at_ = seconds();
+    }
+  }
+
+  void describe_run(Record& record, const Problem& problem) {
+    constexpr std::int64_t most = unlimited / 2;
+    session_.describe(record);
+    record.fixed("run/objective",
+                 problem.linear() != nullptr ? problem.linear()->in_words() : "own");
+    record.fixed("run/sample_count", text_of(sampler_.sample_count()));
+    record.fixed("run/batch", text_of(options_.batch));
+    record.fixed("run/seed", text_of(options_.seed));
+    record.fixed("run/order", text_of(static_cast<int>(options_.order)));
+    record.fixed("run/drop_last", options_.drop_last ? "1" : "0");
+    record.fixed("run/weighted", options_.weights.empty() ? "0" : "1");
+    record.number("run/epoch/position", epoch_.position, 0, sampler_.batches_per_epoch() - 1);
+    record.number("run/epoch/samples", epoch_.samples, 0, most);
+    record.number("run/epoch/loss", epoch_.loss);
+    record.number("run/report/epochs", report_.epochs, 0, most);
+    record.number("run/report/steps", report_.steps, 0, most);
+    record.number("run/report/samples", report_.samples, 0, most);
+    record.number("run/report/loss", report_.loss);
+    record.list("run/report/losses", report_.losses);
+    record.list("run/report/validation_losses", report_.validation_losses);
+    record.number("run/report/best_epoch", report_.best_epoch, -1, most);
+    called_off_ = record.flag("run/called_off", called_off_);
+    stopping_.describe(record);
+    if (options_.plateau) describe(record, plateau_);
   }
 
   const MinimizeOptions& options_;
@@ -172,15 +242,14 @@ class Loop {
   std::int64_t epochs_;
   Sampler sampler_;
   Plateau plateau_;
-  std::span<std::byte> theta_;
+  Stopping stopping_;
   Report report_;
-  std::int64_t parallel_steps_ = 0;
+  Epoch epoch_;
+  bool called_off_ = false;
+  /// How many more of this call's steps were parallel than not.
+  std::int64_t parallel_lead_ = 0;
   std::int64_t team_size_ = 1;
-  double loss_to_beat_ = infinity;
-  std::int64_t stalled_epochs_ = 0;
-  double best_loss_ = infinity;
-  std::vector<std::byte> best_theta_;
-  /// Last but for the bar: it may move theta, so all else must have been checked.
+  double saved_at_ = 0;
   Session session_;
   ProgressBar bar_;
 };

@@ -5,6 +5,7 @@
 #include <bit>
 #include <cmath>
 
+#include "checkpoint/record.hpp"
 #include "optimizer/lookahead.hpp"
 #include "optimizer/step.hpp"
 #include "support/check.hpp"
@@ -40,7 +41,11 @@ Descent& Session::checked(Descent& descent) {
 }
 
 Session::Session(MutableArray theta, const Rule& rule, const TrainerOptions& options, bool stepwise)
-    : descent_(theta, rule, options), dense_(checked(descent_)), sparse_(descent_, !stepwise) {
+    : descent_(theta, rule, options), dense_(checked(descent_)), sparse_(descent_, !stepwise) {}
+
+void Session::start() {
+  const MutableArray& theta = descent_.theta;
+  const TrainerOptions& options = descent_.options;
   if (!descent_.engine.tensors[0].operands.bounded) return;
   const ZeroedBytes zeros(theta.size() * item_bytes(theta.format()));
   update(SGD{}, 1,
@@ -48,6 +53,25 @@ Session::Session(MutableArray theta, const Rule& rule, const TrainerOptions& opt
           .grads = {zeros.data(), theta.size(), theta.format()},
           .lower = options.lower,
           .upper = options.upper});
+}
+
+void Session::describe(Record& record) {
+  const TrainerOptions& options = descent_.options;
+  if (!record.has("run/rule", true)) fail("it does not match: an Optimizer saved it");
+  record.fixed("run/rule", to_string(descent_.engine.groups[0].given));
+  record.fixed("run/reduction", options.reduction == Reduction::mean ? "mean" : "sum");
+  record.fixed("run/schedule", options.schedule ? "1" : "0");
+  record.fixed("run/max_norm", options.max_norm);
+  record.fixed("run/max_value", options.max_value);
+  record.fixed("run/lower",
+               options.lower.values.present() ? "array" : text_of(options.lower.value));
+  record.fixed("run/upper",
+               options.upper.values.present() ? "array" : text_of(options.upper.value));
+  record.fixed("run/shards", text_of(options.shards));
+  record.number("run/steps", descent_.steps, 0, max_step);
+  record.number("run/plateau_factor", descent_.plateau_factor, 0, 1);
+  descent_.engine.describe(record, true);
+  sparse_.describe(record);
 }
 
 UserProblem Session::problem_of(ObjectiveRef objective) const {

@@ -11,9 +11,13 @@ namespace schuss::detail {
 
 class Session {
  public:
-  /// Checks everything, and then moves theta into its bounds. With `stepwise`, the caller may look
-  /// at theta after any batch.
+  /// Checks everything. With `stepwise`, the caller may look at theta after any batch.
   Session(MutableArray theta, const Rule& rule, const TrainerOptions& options, bool stepwise);
+
+  /// Moves theta into its bounds.
+  void start();
+  /// Lists the state of the run, and the options that a resumed one must share.
+  void describe(Record& record);
 
   /// Runs a stretch of the batches from `first` on, and at most `limit`. `loss` is the sum so far.
   /// Throws if a value in a built-in model's data was not finite.

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <utility>
 
+#include "checkpoint/record.hpp"
 #include "optimizer/step.hpp"
 #include "rules/catalog.hpp"
 #include "simd/prefetch.hpp"
@@ -208,6 +209,27 @@ void SparseRun::forget_pull() {
   catch_up();
   pull_taken_ = {};
   pull_ = 0;
+}
+
+void SparseRun::describe(Record& record) {
+  const std::size_t floats = descent_.theta.format() == Format::f32 ? descent_.theta.size() : 0;
+  const std::size_t outputs = record.number("run/sparse/outputs", shape_.outputs, 0, floats);
+  const std::size_t features =
+      record.number("run/sparse/features", shape_.features, 0, outputs == 0 ? 0 : floats / outputs);
+  record.number("run/sparse/scale", scale_);
+  record.number("run/sparse/pull", pull_);
+  record.number("run/sparse/l2", l2_);
+
+  const bool tracks = record.has("run/sparse/pull_taken", pull_taken_.data() != nullptr);
+  ZeroedBytes& taken = record.loading()
+                           ? record.staged(ZeroedBytes(tracks ? features * sizeof(double) : 0))
+                           : pull_taken_;
+  if (tracks) record.array("run/sparse/pull_taken", {taken.data(), features, Format::f64});
+  const bool owes = record.flag("run/sparse/owes", owes_) && taken.data() != nullptr;
+  record.then([this, &taken, owes] {
+    pull_taken_ = std::move(taken);
+    owes_ = owes;
+  });
 }
 
 void SparseRun::catch_up() {

@@ -28,6 +28,8 @@ class SparseRun {
   /// Applies what the weights still owe of the penalty, in one pass over them all.
   void catch_up();
 
+  void describe(Record& record);
+
  private:
   float* theta() const { return static_cast<float*>(descent_.theta.data()); }
   double lr() const;

@@ -2,6 +2,7 @@
 
 #include <limits>
 
+#include "checkpoint/record.hpp"
 #include "simd/float_mode.hpp"
 #include "support/check.hpp"
 #include "training/session.hpp"
@@ -28,6 +29,7 @@ BatchResult run_batch(Session& session, const Problem& problem, const std::size_
 TrainerBase::TrainerBase(MutableArray theta, const Rule& rule, const TrainerOptions& options) {
   const DefaultFloatMode mode;
   session_ = std::make_unique<Session>(theta, rule, options, true);
+  session_->start();
 }
 
 TrainerBase::TrainerBase(TrainerBase&&) noexcept = default;
@@ -54,6 +56,24 @@ void TrainerBase::eval() {
   const DefaultFloatMode mode;
   session_->catch_up();
   session_->descent().engine.eval();
+}
+
+void TrainerBase::save(const std::filesystem::path& path, std::string_view note) const {
+  const DefaultFloatMode mode;
+  Record::save(path, [&](Record& record) {
+    session_->describe(record);
+    record.text("note", std::string(note));
+  });
+}
+
+std::string TrainerBase::load(const std::filesystem::path& path) {
+  const DefaultFloatMode mode;
+  std::string note;
+  Record::load(path, session_->descent().engine.threads, [&](Record& record) {
+    session_->describe(record);
+    note = record.text("note", {});
+  });
+  return note;
 }
 
 void TrainerBase::train() {

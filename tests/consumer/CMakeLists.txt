@@ -1,15 +1,13 @@
-# A project outside schuss. WAY is find_package, add_subdirectory or FetchContent.
+# A project outside schuss. WAY is find_package or FetchContent, which calls add_subdirectory.
 cmake_minimum_required(VERSION 3.25)
-project(consumer LANGUAGES CXX)
+project(consumer LANGUAGES C CXX)
 
 set(flags_before "${CMAKE_CXX_FLAGS}|${CMAKE_BUILD_TYPE}|${CMAKE_CXX_STANDARD}")
 if(WAY STREQUAL find_package)
   find_package(schuss 0.1 REQUIRED)
-elseif(WAY STREQUAL add_subdirectory)
-  add_subdirectory(${SCHUSS_SOURCE} schuss)
 else()
   include(FetchContent)
-  FetchContent_Declare(schuss SOURCE_DIR ${SCHUSS_SOURCE})
+  FetchContent_Declare(schuss GIT_REPOSITORY ${SCHUSS_URL} GIT_TAG snapshot)
   FetchContent_MakeAvailable(schuss)
 endif()
 
@@ -19,5 +17,14 @@ if(leaked OR TARGET schuss_tests
   message(FATAL_ERROR "schuss has changed its parent's build")
 endif()
 
+link_libraries(schuss::schuss)
 add_executable(consumer main.cpp)
-target_link_libraries(consumer PRIVATE schuss::schuss)
+add_executable(c_consumer main.c)
+# A host's shared library needs position-independent code.
+add_library(plugin MODULE main.cpp)
+
+if(FINGERPRINT)
+  add_executable(fingerprint ${FINGERPRINT})
+  target_compile_options(fingerprint PRIVATE -O1 -fno-fast-math -ffp-contract=off)
+  target_link_options(fingerprint PRIVATE -fno-fast-math)
+endif()

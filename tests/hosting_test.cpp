@@ -1,0 +1,133 @@
+// Steps on the host's own threads, and tensor by tensor.
+#include <cfenv>
+#include <thread>
+
+#include "allocations.hpp"
+#include "support.hpp"
+
+using namespace schuss;
+using namespace test;
+
+namespace {
+
+using Task = std::function<void(std::int64_t)>;
+
+void backwards(std::int64_t count, const Task& task) {
+  while (count-- > 0) task(count);
+}
+
+void on_new_threads(std::int64_t count, const Task& task) {
+  std::vector<std::jthread> threads;
+  for (std::int64_t index = 0; index < count; ++index) {
+    threads.emplace_back([&, index] {
+      std::fesetround(FE_UPWARD);
+      task(index);
+    });
+  }
+}
+
+/// Tensors in several formats that are worth a few threads, one with a sparse gradient.
+struct Network {
+  Network(const Rule& rule, const OptimizerOptions& options) : optimizer(rule, options) {
+    optimizer.add("large", large, large_grads);
+    optimizer.add("compact", compact, compact_grads, {.state = StateFormat::q8});
+    optimizer.add("table", table, {}, {.row_size = 10});
+    optimizer.set_sparse_gradient("table", rows, row_grads);
+  }
+
+  std::string bytes() const {
+    return bytes_of(large) + bytes_of(compact) + bytes_of(table) + bytes_of(large_grads) +
+           state_bytes(optimizer);
+  }
+
+  Floats large = random_values(150001, 1), large_grads = random_values(150001, 2);
+  std::vector<bf16> compact = random_values<bf16>(9001, 3),
+                    compact_grads = random_values<bf16>(9001, 4);
+  Floats table = random_values(1000, 5), row_grads = random_values(40, 6);
+  std::vector<std::int32_t> rows{7, 99, 7, 0};
+  Optimizer optimizer;
+};
+
+std::string whole_steps(const Rule& rule, const OptimizerOptions& options) {
+  Network network(rule, options);
+  Optimizer& optimizer = network.optimizer;
+  optimizer.step();
+  std::vector<double> results{optimizer.sum_of_squares(),
+                              optimizer.step({.max_norm = 1, .max_value = 0.003}).grad_norm};
+  network.large_grads.back() = inf;
+  results.push_back(static_cast<double>(optimizer.step().nonfinite));
+  CHECK(optimizer.step({.max_norm = 1, .zero_grad = true}).skipped);
+  return network.bytes() + bytes_of(results);
+}
+
+}  // namespace
+
+TEST_CASE("a host's pool gives the same bits, however it runs the tasks") {
+  for (const Rule& rule : all_rules()) {
+    INFO(std::string(rule_name(rule)));
+    const std::string expected = whole_steps(rule, {.threads = 1});
+    std::int64_t most_tasks = 0;
+    const auto counting = [&](std::int64_t count, const Task& task) {
+      most_tasks = std::max(most_tasks, count);
+      backwards(count, task);
+    };
+    CHECK(whole_steps(rule, {.threads = 3, .parallel_for = counting}) == expected);
+    CHECK(most_tasks == 3);
+    CHECK(whole_steps(rule, {.threads = 2, .parallel_for = on_new_threads}) == expected);
+  }
+}
+
+TEST_CASE("steps on a pool and of one tensor allocate nothing") {
+  Network network(LAMB{}, {.threads = 4, .parallel_for = backwards});
+  network.optimizer.step();
+  CHECK(allocations_in([&] {
+          network.optimizer.step({.max_norm = 1});
+          for (int tensor = 0; tensor < 3; ++tensor) network.optimizer.step_tensor(tensor);
+        }).calls == 0);
+}
+
+TEST_CASE("a pool that is of no size, or drops its tasks, is refused") {
+  CHECK_REFUSED(Optimizer(SGD{}, {.parallel_for = backwards}), "it must be the size of the pool");
+  Network network(Adam{}, {.threads = 2, .parallel_for = [](std::int64_t, const Task&) {}});
+  CHECK_REFUSED(network.optimizer.step(), "parallel_for ran 0 of 2 tasks");
+  CHECK(network.optimizer.step_count("large") == 0);
+}
+
+TEST_CASE("tensors stepped one by one, even at the same time, get the bits of a whole step") {
+  for (const Rule& rule : all_rules()) {
+    if (std::holds_alternative<NormalizedSGD>(rule)) continue;
+    INFO(std::string(rule_name(rule)));
+    Network whole(rule, {});
+    Network in_turn(rule, {.threads = 2});
+    Network at_once(rule, {.threads = 1});
+    for (const StepOptions& options :
+         {StepOptions{}, StepOptions{.zero_grad = true, .max_value = 0.5}}) {
+      whole.optimizer.step(options);
+      backwards(3, [&](std::int64_t tensor) { in_turn.optimizer.step_tensor(tensor, options); });
+      on_new_threads(3,
+                     [&](std::int64_t tensor) { at_once.optimizer.step_tensor(tensor, options); });
+    }
+    CHECK(in_turn.bytes() == whole.bytes());
+    CHECK(at_once.bytes() == whole.bytes());
+    CHECK(at_once.optimizer.step_count("table") == 2);
+  }
+}
+
+TEST_CASE("a step of one tensor refuses what needs every gradient") {
+  Network network(Adam{}, {});
+  Optimizer& optimizer = network.optimizer;
+  const std::string before = network.bytes();
+  LossScaler scaler;
+  for (const StepOptions& options :
+       {StepOptions{.max_norm = 1}, StepOptions{.loss_scale = 2}, StepOptions{.scaler = &scaler},
+        StepOptions{.skip_nonfinite = true}, StepOptions{.global_norm = 1}}) {
+    CHECK_REFUSED(optimizer.step_tensor("large", options), "needs every gradient first");
+  }
+  optimizer.set_gradient("table", std::span(network.large_grads).first(1000));
+  CHECK_REFUSED(optimizer.step_tensor("table"), "overlaps the grads of \"large\"");
+  optimizer.set_gradient("table", {});
+  CHECK_REFUSED(optimizer.step_tensor("table"), "grads is missing");
+  CHECK(network.bytes() == before);
+  CHECK_REFUSED(Network(NormalizedSGD{}, {}).optimizer.step_tensor(0),
+                "NormalizedSGD needs every gradient");
+}
