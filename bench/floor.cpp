@@ -13,6 +13,7 @@
 #endif
 
 namespace bench {
+namespace {
 
 using Line [[gnu::vector_size(64), gnu::aligned(4), gnu::may_alias]] = std::uint32_t;
 
@@ -59,6 +60,8 @@ WIDEST_VECTORS void read_lines(const Streams& streams, std::size_t count, std::s
   for (std::size_t lane = 0; lane < 16; ++lane) any |= seen[lane];
   if ((any & zero) != 0) zero = 0;
 }
+
+}  // namespace
 
 void touch(std::span<const Streams> tensors, std::size_t surveyed, int threads) {
   const auto my_share = [&](std::size_t rank, std::size_t team, auto pass) {

@@ -5,8 +5,11 @@
 #include <unistd.h>
 
 #include <cstdio>
+#include <iostream>
 #include <filesystem>
 #include <functional>
+#include <iomanip>
+#include <sstream>
 
 #include "../examples/ggml_host.hpp"
 #include "workload.hpp"
@@ -14,6 +17,13 @@
 namespace {
 
 using Work = std::function<void()>;
+
+std::string in_words(double seconds) {
+  const bool small = seconds < 1e-3;
+  std::ostringstream text;
+  text << std::setprecision(4) << seconds * (small ? 1e6 : 1e3) << (small ? " µs" : " ms");
+  return text.str();
+}
 
 /// Runs the two in turn, and prints their median times and the median of the pairs' ratios.
 void race(const std::string& label, std::int64_t repeats, int rounds, const Work& ours,
@@ -27,20 +37,24 @@ void race(const std::string& label, std::int64_t repeats, int rounds, const Work
     other_times.push_back(others);
     ratios.push_back(others / own);
   }
-  std::printf("| %s | %.3g | %.3g | %.2fx |\n", label.c_str(), 1e6 * bench::median(our_times),
-              1e6 * bench::median(other_times), bench::median(ratios));
+  std::printf("| %s | %s | %s | %.2fx |\n", label.c_str(),
+              in_words(bench::median(our_times)).c_str(),
+              in_words(bench::median(other_times)).c_str(), bench::median(ratios));
 }
 
 void require(bool success) {
   if (!success) throw std::runtime_error("a call failed, so its time means nothing");
 }
 
-/// Calls transfer(file, data, size) until all of `bytes` has gone through.
-void transfer_all(int file, std::span<char> bytes, auto transfer) {
-  while (!bytes.empty()) {
-    const ssize_t count = transfer(file, bytes.data(), bytes.size());
+/// Calls transfer(file, data, size) until all of `bytes` has gone through. With `in_place`, every
+/// piece goes through the same memory, which stays in the cache.
+void transfer_all(int file, std::span<char> bytes, auto transfer, bool in_place = false) {
+  constexpr std::size_t piece = 256 << 10;
+  for (std::size_t done = 0; done < bytes.size();) {
+    const ssize_t count =
+        transfer(file, &bytes[in_place ? 0 : done], std::min(piece, bytes.size() - done));
     require(count > 0);
-    bytes = bytes.subspan(static_cast<std::size_t>(count));
+    done += static_cast<std::size_t>(count);
   }
 }
 
@@ -51,7 +65,7 @@ void checkpoints(const std::filesystem::path& folder, std::size_t size, std::siz
   workload.optimizer().save(ours);
   std::vector<char> bytes(std::filesystem::file_size(ours), 1);
   const std::string what =
-      std::to_string(bytes.size() >> 20) + " MB in " + std::to_string(tensors) + " tensors";
+      std::to_string(bytes.size() >> 20) + " MB, " + std::to_string(tensors) + " x " + std::to_string(size);
 
   race(
       "save " + what + ", against a write and fsync", 1, 7,
@@ -65,8 +79,8 @@ void checkpoints(const std::filesystem::path& folder, std::size_t size, std::siz
       "load it, against two reads", 1, 7, [&] { workload.optimizer().load(ours); },
       [&] {
         for (int pass = 0; pass < 2; ++pass) {
-          const int file = open(plain.c_str(), O_RDONLY);
-          transfer_all(file, bytes, read);
+          const int file = open(ours.c_str(), O_RDONLY);
+          transfer_all(file, bytes, read, pass == 0);
           require(close(file) == 0);
         }
       });
@@ -126,12 +140,15 @@ void against_ggml(std::int64_t columns, std::int64_t rows) {
 
 }  // namespace
 
-int main(int argc, char** argv) {
+int main(int argc, char** argv) try {
   const std::filesystem::path folder = argc > 1 ? argv[1] : ".";
-  std::printf("| work | µs | the other's µs | as fast |\n| --- | --- | --- | --- |\n");
+  std::printf("| work | schuss | the other | as fast |\n| --- | --- | --- | --- |\n");
   checkpoints(folder, 64 << 20, 1);
   checkpoints(folder, 100003, 300);
   checkpoints(folder, 1024, 1000);
   for (const std::size_t size : {16U, 1024U}) c_calls(size);
   for (const std::int64_t rows : {32, 1024, 65536}) against_ggml(1024, rows);
+} catch (const std::exception& error) {
+  std::cerr << error.what() << '\n';
+  return EXIT_FAILURE;
 }

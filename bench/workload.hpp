@@ -65,7 +65,7 @@ inline double median(std::vector<double> values) {
 
 /// The seconds that one call takes, over `repeats` of them.
 template <class Action>
-double seconds_each(std::int64_t repeats, Action action) {
+double seconds_each(std::int64_t repeats, const Action& action) {
   const auto start = std::chrono::steady_clock::now();
   for (std::int64_t i = 0; i < repeats; ++i) action();
   const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;

@@ -3,6 +3,7 @@
 #include "ggml_host.hpp"
 
 #include <cstdio>
+#include <iostream>
 #include <cstdlib>
 
 using namespace example;
@@ -60,7 +61,7 @@ struct Network {
 
 }  // namespace
 
-int main() {
+int main() try {
   const Network network;
   schuss::Optimizer optimizer(rule);
   for (const auto& [weights, grad] : network.parameters)
@@ -79,4 +80,7 @@ int main() {
       std::printf("%4zu %10.6f %10.6f\n", step + 1, losses[step], expected[step]);
   }
   return agree && losses.back() < losses.front() / 50 ? EXIT_SUCCESS : EXIT_FAILURE;
+} catch (const std::exception& error) {
+  std::cerr << error.what() << '\n';
+  return EXIT_FAILURE;
 }

@@ -2,11 +2,12 @@
 #include <Eigen/Core>
 #include <armadillo>
 #include <cstdio>
+#include <iostream>
 #include <cstdlib>
 #include <schuss/schuss.hpp>
 #include <span>
 
-int main() {
+int main() try {
   const Eigen::MatrixXf eigen_goal = Eigen::MatrixXf::Random(30, 20);
   Eigen::MatrixXf eigen = Eigen::MatrixXf::Zero(30, 20);
   Eigen::MatrixXf eigen_grad(30, 20);
@@ -30,4 +31,7 @@ int main() {
   const double arma_error = arma::abs(arma - arma_goal).max();
   std::printf("largest error: Eigen %.1e, Armadillo %.1e\n", eigen_error, arma_error);
   return eigen_error < 1e-4 && arma_error < 1e-4 ? EXIT_SUCCESS : EXIT_FAILURE;
+} catch (const std::exception& error) {
+  std::cerr << error.what() << '\n';
+  return EXIT_FAILURE;
 }

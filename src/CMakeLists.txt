@@ -6,12 +6,9 @@ set(cold_sources
   capi/rules.cpp
   capi/schedules.cpp
   checkpoint/file.cpp
-  checkpoint/header.cpp
-  checkpoint/record.cpp
   optimizer/checkpoint.cpp
   rules/text.cpp
   runtime/cpu_quota.cpp
-  support/check.cpp
   training/minimize.cpp
   training/stopping.cpp)
 set_source_files_properties(${cold_sources} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-Os>)
@@ -31,6 +28,8 @@ target_sources(schuss PRIVATE ${cold_sources}
   capi/optimizer.cpp
   capi/update.cpp
   checkpoint/archive.cpp
+  checkpoint/header.cpp
+  checkpoint/record.cpp
   optimizer/engine.cpp
   optimizer/lookahead.cpp
   optimizer/loss_scaler.cpp
@@ -44,6 +43,7 @@ target_sources(schuss PRIVATE ${cold_sources}
   runtime/dispatch.cpp
   runtime/storage.cpp
   runtime/team.cpp
+  support/check.cpp
   training/dense_run.cpp
   training/gradient_check.cpp
   training/linear_model.cpp

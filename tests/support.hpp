@@ -50,11 +50,11 @@ void for_every_mix(Body body) {
 /// Infinite if either has a NaN or their sizes differ.
 template <class A, class B>
 double largest_difference(const A& a, const B& b) {
-  double largest = a.size() == b.size() ? 0 : inf;
+  double largest = a.size() == b.size() ? 0 : HUGE_VAL;
   for (std::size_t i = 0; i < std::min(a.size(), b.size()); ++i) {
     const double difference = std::abs(static_cast<double>(a[i]) - static_cast<double>(b[i]));
     largest = std::max(largest, difference);
-    if (std::isnan(difference)) return inf;
+    if (std::isnan(difference)) return HUGE_VAL;
   }
   return largest;
 }

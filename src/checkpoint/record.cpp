@@ -47,7 +47,8 @@ bool Record::has(const std::string& key, bool when_saving) const {
 }
 
 std::string Record::text(const std::string& key, std::string current) {
-  return loading_ ? entry_of(header_.notes, key, used_) : header_.notes[key] = std::move(current);
+  if (loading_) return entry_of(header_.notes, key, used_);
+  return header_.notes[key] = std::move(current);
 }
 
 void Record::fixed(const std::string& key, const std::string& value) {

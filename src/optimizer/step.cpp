@@ -281,7 +281,7 @@ bool Stepper::needs(Pass pass) const {
       return surveys_;
     case Pass::measure:
       // What a rule measures depends on the clipping. With none, the survey measures too.
-      return measures_ && !(surveys_ && options_.max_norm == 0);
+      return measures_ && (!surveys_ || options_.max_norm != 0);
     case Pass::update:
       return updates_;
   }

@@ -43,7 +43,7 @@ void assign(std::string_view key, std::string_view text, double& member) {
 template <class Choice>
 void assign(std::string_view key, double index, Choice& member) {
   const auto names = names_of(member);
-  if (!(index >= 0 && index < static_cast<double>(names.size())) || index != std::floor(index))
+  if (index < 0 || index >= static_cast<double>(names.size()) || index != std::floor(index))
     fail(key, " is ", index, "; it must be the index of one of ", listed(names));
   member = static_cast<Choice>(index);
 }
