@@ -87,7 +87,7 @@ bool identify_system(const std::vector<std::string>& rules) {
   return train(
       rules, schuss::LeastSquares(x, inputs, y), "error in answer %",
       [&](std::vector<float> theta) {
-        std::transform(answer.begin(), answer.end(), theta.begin(), theta.begin(), std::minus());
+        std::ranges::transform(answer, theta, theta.begin(), std::minus());
         return 100 * std::sqrt(schuss::sum_of_squares(theta) / schuss::sum_of_squares(answer));
       });
 }

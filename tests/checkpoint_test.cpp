@@ -168,7 +168,6 @@ TEST_CASE("a sound checksum does not get bad contents in") {
            {"[0,48]", "[0,-48]", "no count"},
            {"[0,48]", deep, "is too long"},
            {"[3,2]", "[3000000000000,2]", "F64[3000000000000, 2] there and F64[3, 2] here"}}) {
-    INFO(to.substr(0, 50));
     const std::string file = forged(source.file(), from, to);
     CHECK_REFUSED(load(target.optimizer, file, {.scaler = &target.scaler}), cause.c_str());
   }

@@ -80,10 +80,11 @@ TEST_CASE("a host's pool gives the same bits, however it runs the tasks") {
 TEST_CASE("steps on a pool and of one tensor allocate nothing") {
   Network network(LAMB{}, {.threads = 4, .parallel_for = backwards});
   network.optimizer.step();
-  CHECK(allocations_in([&] {
-          network.optimizer.step({.max_norm = 1});
-          for (int tensor = 0; tensor < 3; ++tensor) network.optimizer.step_tensor(tensor);
-        }).calls == 0);
+  const Allocations used = allocations_in([&] {
+    network.optimizer.step({.max_norm = 1});
+    for (int tensor = 0; tensor < 3; ++tensor) network.optimizer.step_tensor(tensor);
+  });
+  CHECK(used.calls == 0);
 }
 
 TEST_CASE("a pool that is of no size, or drops its tasks, is refused") {

@@ -28,17 +28,17 @@ template <class... Parts>
 class Collector {
  public:
   bool operator()(int depth, json::parse_event_t event, json& parsed) {
-    using enum json::parse_event_t;
+    using Event = json::parse_event_t;
     if (depth == 0) return true;
-    if (event == key && depth <= 2) {
+    if (event == Event::key && depth <= 2) {
       (depth == 1 ? entry_ : note_) = parsed.get_ref<const std::string&>();
       if (depth == 1) events_ = 0;
-    } else if (depth == 1 && event != object_start) {
-      if (event != object_end) fail_corrupt("\"", entry_, "\" is not an object");
+    } else if (depth == 1 && event != Event::object_start) {
+      if (event != Event::object_end) fail_corrupt("\"", entry_, "\" is not an object");
       if (entry_ != notes_key) take_array(parsed);
       return false;
     } else if (depth == 2 && entry_ == notes_key) {
-      if (event != value || !parsed.is_string()) fail_corrupt("\"", note_, "\" is not a string");
+      if (event != Event::value || !parsed.is_string()) fail_corrupt("\"", note_, "\" is not a string");
       add(header.notes, note_, parsed.get_ref<const std::string&>());
       return false;
     }
