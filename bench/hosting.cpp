@@ -5,10 +5,10 @@
 #include <unistd.h>
 
 #include <cstdio>
-#include <iostream>
 #include <filesystem>
 #include <functional>
 #include <iomanip>
+#include <iostream>
 #include <sstream>
 
 #include "../examples/ggml_host.hpp"
@@ -64,8 +64,8 @@ void checkpoints(const std::filesystem::path& folder, std::size_t size, std::siz
   bench::Workload workload({.size = size, .tensors = tensors});
   workload.optimizer().save(ours);
   std::vector<char> bytes(std::filesystem::file_size(ours), 1);
-  const std::string what =
-      std::to_string(bytes.size() >> 20) + " MB, " + std::to_string(tensors) + " x " + std::to_string(size);
+  const std::string what = std::to_string(bytes.size() >> 20) + " MB, " + std::to_string(tensors) +
+                           " x " + std::to_string(size);
 
   race(
       "save " + what + ", against a write and fsync", 1, 7,

@@ -84,12 +84,12 @@ bool identify_system(const std::vector<std::string>& rules) {
   std::ranges::generate(x, [&] { return std::normal_distribution<float>()(engine); });
   for (std::size_t i = 0; i < y.size(); ++i)
     y[i] = std::inner_product(answer.begin(), answer.end(), &x[i * inputs], 0.0F);
-  return train(
-      rules, schuss::LeastSquares(x, inputs, y), "error in answer %",
-      [&](std::vector<float> theta) {
-        std::ranges::transform(answer, theta, theta.begin(), std::minus());
-        return 100 * std::sqrt(schuss::sum_of_squares(theta) / schuss::sum_of_squares(answer));
-      });
+  return train(rules, schuss::LeastSquares(x, inputs, y), "error in answer %",
+               [&](std::vector<float> theta) {
+                 std::ranges::transform(answer, theta, theta.begin(), std::minus());
+                 return 100 *
+                        std::sqrt(schuss::sum_of_squares(theta) / schuss::sum_of_squares(answer));
+               });
 }
 
 }  // namespace

@@ -3,8 +3,8 @@
 #include "ggml_host.hpp"
 
 #include <cstdio>
-#include <iostream>
 #include <cstdlib>
+#include <iostream>
 
 using namespace example;
 

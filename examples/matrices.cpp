@@ -2,8 +2,8 @@
 #include <Eigen/Core>
 #include <armadillo>
 #include <cstdio>
-#include <iostream>
 #include <cstdlib>
+#include <iostream>
 #include <schuss/schuss.hpp>
 #include <span>
 

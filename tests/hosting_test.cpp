@@ -132,3 +132,62 @@ TEST_CASE("a step of one tensor refuses what needs every gradient") {
   CHECK_REFUSED(Network(NormalizedSGD{}, {}).optimizer.step_tensor(0),
                 "NormalizedSGD needs every gradient");
 }
+
+TEST_CASE("state in the host's arrays moves from one optimizer to the next with the same bits") {
+  const Rule rule = NAdam{.lr = 0.1};
+  Model own(rule, Floats(300, 1), {"", Format::bf16, Format::f32, Format::q8});
+  std::vector<bf16> params(300, bf16(1));
+  std::vector<Q8Block> m(3), v(3);
+  std::vector<std::int16_t> master(300);
+  const TensorOptions options{.host_state = HostState{{m, v}, master}};
+  History history{};
+  for (std::int64_t step = 0; step < 5; ++step) {
+    const Floats grads = random_values(300, static_cast<std::size_t>(step));
+    Optimizer optimizer(rule);
+    Floats other(300);
+    optimizer.add("w", params, grads, options);
+    CHECK_REFUSED(optimizer.add("x", other, {}, {.host_state = HostState{{m, v}}}),
+                  "state overlaps the state of \"w\"");
+    CHECK_REFUSED(optimizer.set_step_count("w", -1), "the step count is -1");
+    optimizer.set_step_count("w", step, history);
+    optimizer.step();
+    history = optimizer.history("w");
+    own.step(grads);
+  }
+  CHECK(bytes_of(params) + bytes_of(m) + bytes_of(v) + bytes_of(master) == own.bytes());
+}
+
+TEST_CASE("const gradients may overlap each other, and nothing that is written") {
+  Floats a(4), b(4), shared(4, 1);
+  Optimizer optimizer(SGD{.lr = 1});
+  optimizer.add("a", a, std::as_const(shared));
+  optimizer.add("b", b, std::as_const(shared));
+  optimizer.step();
+  CHECK((a == Floats(4, -1) && b == a));
+  optimizer.set_gradient("b", shared);
+  CHECK_REFUSED(optimizer.step(), "tensor \"a\": grads overlaps the grads of \"b\"");
+  optimizer.set_gradient("b", {});
+  optimizer.add("c", shared, {});
+  CHECK_REFUSED(optimizer.step(), "tensor \"a\": grads overlaps the params of \"c\"");
+}
+
+TEST_CASE("q8 arrays convert from and to floats") {
+  on_every_target([] {
+    for (const std::size_t array : {0U, 1U}) {
+      Floats values = random_values(1000, 1), back(1000), again(1000);
+      for (float& value : values) value = array == 0 ? value : value * value;
+      std::vector<Q8Block> blocks(8);
+      encode_q8(Adam{}, array, values, blocks);
+      decode_q8(Adam{}, array, blocks, back);
+      CHECK(largest_difference(values, back) < 0.07);
+      CHECK(std::abs(mean(values) - mean(back)) < 2e-3);
+      encode_q8(Adam{}, array, back, blocks);
+      decode_q8(Adam{}, array, blocks, again);
+      CHECK(largest_difference(back, again) < 1e-6);
+    }
+  });
+  std::vector<Q8Block> block(1);
+  CHECK_REFUSED(encode_q8(Adam{}, 1, Floats{-1}, block), "exp_avg_sq is -1");
+  CHECK_REFUSED(encode_q8(Adam{}, 0, Floats(129), block), "blocks has size 1");
+  CHECK_REFUSED(encode_q8(Adagrad{}, 0, Floats(1), block), "array is 0");
+}

@@ -96,6 +96,19 @@ TEST_CASE("a run that has ended stays ended, until its limits are raised") {
   }
 }
 
+TEST_CASE("an interrupted run is saved where it stopped") {
+  const Folder folder;
+  const LinearSystem problem(1000, 5);
+  Floats theta(5), unbroken(5);
+  MinimizeOptions options{.checkpoint = folder / "run", .interrupt = [] { return true; }};
+  const Report first = minimize(problem, problem.count, theta, Adam{}, options);
+  CHECK((first.reason == StopReason::interrupted && first.epochs == 0));
+  options.interrupt = {};
+  minimize(problem, problem.count, theta, Adam{}, options);
+  minimize(problem, problem.count, unbroken, Adam{});
+  CHECK(theta == unbroken);
+}
+
 TEST_CASE("a run is saved by the clock, and not once it has met a NaN") {
   const Folder folder;
   int calls = 0;

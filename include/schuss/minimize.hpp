@@ -34,6 +34,7 @@ enum class StopReason : std::uint8_t {
                    ///< finite.
   nonfinite_loss,  ///< A batch's loss was NaN or infinite. That batch was not applied.
   nonfinite_gradient,  ///< A gradient or an update was. Those elements kept their values.
+  interrupted,         ///< `interrupt` said so.
 };
 
 /// A phrase for people, such as "a loss was not finite".
@@ -108,6 +109,9 @@ struct MinimizeOptions {
   /// It saves after this long, and after each so many steps. 0 is never.
   double checkpoint_seconds = 60;
   std::int64_t checkpoint_steps = 0;
+
+  /// Asked on the caller's thread every few milliseconds. True ends the run as `max_seconds` does.
+  std::function<bool()> interrupt{};
 };
 
 /// Trains `theta` in place. The result does not depend on the number of threads. An exception

@@ -1,6 +1,7 @@
 // The middle layer: many tensors, their state, and one parallel step over all of them.
 #pragma once
 
+#include <array>
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
@@ -19,6 +20,7 @@
 #include "schuss/loss_scaler.hpp"
 #include "schuss/rules.hpp"
 #include "schuss/runtime.hpp"
+#include "schuss/update.hpp"
 
 namespace schuss {
 
@@ -33,6 +35,15 @@ struct OptimizerOptions {
   std::int64_t seed = 0;
   /// Runs steps on the host's pool in place of OpenMP. `threads` must then be the pool's size.
   ParallelFor parallel_for{};
+};
+
+/// A tensor's state in arrays of your own, for a framework that saves and moves state itself.
+struct HostState {
+  /// As in Arrays, with their initial or their saved values.
+  std::array<MutableArray, max_state_arrays> arrays{};
+  MutableArray master{};
+  /// Stands in for the tensor's index in stochastic rounding.
+  std::int64_t tensor = 0;
 };
 
 struct TensorOptions {
@@ -51,6 +62,8 @@ struct TensorOptions {
   double average_decay = 0;
   /// The elements in a row, for sparse gradients and RowWiseAdagrad.
   std::int64_t row_size = 1;
+  /// Borrows these arrays in place of allocating any in the format `state`.
+  std::optional<HostState> host_state{};
 };
 
 /// Clipping, loss scaling and `skip_nonfinite` read the gradients once before the update. Such a
@@ -107,7 +120,8 @@ class SCHUSS_API Optimizer {
   std::int64_t add_group(const Rule& rule);
 
   /// Returns the tensor's index. The arrays must stay where they are while the optimizer uses
-  /// them, and overlap no other. `grads` may be `{}` until set_gradient.
+  /// them, and overlap no other, though const gradients may overlap each other. `grads` may be `{}`
+  /// until set_gradient.
   std::int64_t add(std::string_view name, MutableArray params, ArrayView grads,
                    const TensorOptions& options = {});
 
@@ -148,6 +162,9 @@ class SCHUSS_API Optimizer {
   std::int64_t tensor_count() const;
   std::int64_t index_of(TensorKey tensor) const;
   std::int64_t step_count(TensorKey tensor) const;
+  History history(TensorKey tensor) const;
+  /// For a HostState that has been stepped before.
+  void set_step_count(TensorKey tensor, std::int64_t count, const History& history = {});
   /// The rule's arrays, then "master" and "average" where the tensor has them.
   std::vector<std::string_view> state_names(TensorKey tensor) const;
   /// A state array's values, decoded from whatever format it has.

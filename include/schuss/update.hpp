@@ -3,9 +3,11 @@
 #pragma once
 
 #include <array>
+#include <cstddef>
 #include <cstdint>
 #include <limits>
 #include <optional>
+#include <span>
 
 #include "schuss/array.hpp"
 #include "schuss/rules.hpp"
@@ -74,6 +76,12 @@ SCHUSS_API SumsOfSquares measure(const Rule& rule, std::int64_t step, const Arra
 
 /// The sum of squares of an array, accumulated in double.
 SCHUSS_API double sum_of_squares(ArrayView values);
+
+/// Between floats and the q8 form of a rule's state array number `array`.
+SCHUSS_API void decode_q8(const Rule& rule, std::size_t array, std::span<const Q8Block> blocks,
+                          std::span<float> values);
+SCHUSS_API void encode_q8(const Rule& rule, std::size_t array, std::span<const float> values,
+                          std::span<Q8Block> blocks);
 
 /// The history for step number `step`, from that of the step before.
 SCHUSS_API History advance(const Rule& rule, std::int64_t step, const History& before);

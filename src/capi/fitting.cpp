@@ -12,7 +12,7 @@ struct schuss_sampler {
 };
 
 static_assert(SCHUSS_WINDOW == static_cast<int>(Order::window));
-static_assert(SCHUSS_STOP_NONFINITE_GRADIENT == static_cast<int>(StopReason::nonfinite_gradient));
+static_assert(SCHUSS_STOP_INTERRUPTED == static_cast<int>(StopReason::interrupted));
 
 namespace {
 
@@ -96,6 +96,7 @@ MinimizeOptions minimize_options(const schuss_minimize_options* given) {
   options.checkpoint = or_default(o.checkpoint, "");
   options.checkpoint_seconds = or_default(o.checkpoint_seconds, options.checkpoint_seconds);
   options.checkpoint_steps = o.checkpoint_steps;
+  if (o.interrupt != nullptr) options.interrupt = std::bind_front(o.interrupt, o.user);
   return options;
 }
 

@@ -38,7 +38,8 @@ class Collector {
       if (entry_ != notes_key) take_array(parsed);
       return false;
     } else if (depth == 2 && entry_ == notes_key) {
-      if (event != Event::value || !parsed.is_string()) fail_corrupt("\"", note_, "\" is not a string");
+      if (event != Event::value || !parsed.is_string())
+        fail_corrupt("\"", note_, "\" is not a string");
       add(header.notes, note_, parsed.get_ref<const std::string&>());
       return false;
     }

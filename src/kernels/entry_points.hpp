@@ -78,6 +78,12 @@ inline double sum_range_of_squares(const void* data, Format format, std::size_t 
   });
 }
 
+[[gnu::always_inline]] inline void with_code(Storage storage, auto action) {
+  if (storage == Storage::signed_average) return action(SignedCode());
+  if (storage == Storage::mean_square) return action(CodeFor<Storage::mean_square>());
+  action(CodeFor<Storage::magnitude>());
+}
+
 [[gnu::flatten]] inline void decode_state(const Operands& operands, std::size_t k,
                                           const StateArray& array, float* values) {
   for_lanes<float>(operands.size, [&]<class V>(V, std::size_t i) {
@@ -85,13 +91,26 @@ inline double sum_range_of_squares(const void* data, Format format, std::size_t 
     if (format != Format::q8) return load_state<V>(operands.state[k], format, i).store(values + i);
     Q8Stream<V> stream;
     stream.seek(element<Q8Block>(operands.state[k], i / Q8Block::size));
-    const std::size_t lane = i % Q8Block::size;
-    if (array.storage == Storage::signed_average) {
-      stream.template load<SignedCode>(lane).store(values + i);
-    } else if (array.storage == Storage::mean_square) {
-      stream.template load<CodeFor<Storage::mean_square>>(lane).store(values + i);
-    } else {
-      stream.template load<CodeFor<Storage::magnitude>>(lane).store(values + i);
+    with_code(array.storage, [&]<class Code>(Code) {
+      stream.template load<Code>(i % Q8Block::size).store(values + i);
+    });
+  });
+}
+
+/// For state that changes its format, which is rare enough for scalar code.
+[[gnu::flatten]] inline void encode_q8(const float* values, std::size_t size, Storage storage,
+                                       Q8Block* blocks) {
+  using V = Scalar<float>;
+  with_code(storage, [&]<class Code>(Code) {
+    Q8Stream<V>::Ring ring;
+    for (std::size_t at = 0; at < size; at += Q8Block::size, ++blocks) {
+      const std::size_t count = smaller(Q8Block::size, size - at);
+      const Noise<V> noise({}, 0, 0, at, Code::shift);
+      Q8Stream<V> stream(ring, noise);
+      stream.open(blocks, 0);
+      for (std::size_t lane = 0; lane < count; ++lane) stream.store<Code>(lane, values[at + lane]);
+      stream.close<Code>(0);
+      Q8Stream<V>::drain<Code>(ring, noise, blocks, 0, count);
     }
   });
 }
@@ -109,10 +128,19 @@ inline bool backward(const LinearShape& shape, const SampleBlock& block, const S
 }
 
 constexpr Kernels make_kernels(const char* name) {
-  return {name,         update_range,  measure_range,
-          update_tail,  measure_tail,  sum_range_of_squares,
-          refresh_copy, decode_params, decode_state,
-          add,          add_scaled,    {forward, link_block, predict_block, backward}};
+  return {name,
+          update_range,
+          measure_range,
+          update_tail,
+          measure_tail,
+          sum_range_of_squares,
+          refresh_copy,
+          decode_params,
+          decode_state,
+          encode_q8,
+          add,
+          add_scaled,
+          {forward, link_block, predict_block, backward}};
 }
 
 }  // namespace

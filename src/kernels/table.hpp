@@ -59,6 +59,7 @@ struct Kernels {
   /// The parameters in full precision: for 16-bit ones, their master.
   void (*decode_params)(const Operands&, float* values);
   void (*decode_state)(const Operands&, std::size_t array, const StateArray&, float* values);
+  void (*encode_q8)(const float* values, std::size_t size, Storage, Q8Block* blocks);
   /// sum = a + b, where `sum` may be `a`. They are floats or doubles, and `b` may be narrower.
   void (*add)(void* sum, const void* a, Format, const void* b, Format b_format, std::size_t size);
   /// sum += scale * values

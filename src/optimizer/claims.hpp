@@ -8,7 +8,7 @@
 
 namespace schuss::detail {
 
-enum class Role : std::uint8_t { params, grads, copy };
+enum class Role : std::uint8_t { params, grads, copy, state };
 
 /// The memory that an optimizer may write, as disjoint extents, so that each new array is checked
 /// against all others in logarithmic time.

@@ -11,6 +11,17 @@
 namespace schuss::detail {
 namespace {
 
+const char* name_of(Role role) {
+  return std::array{"params", "grads", "copy", "state"}[static_cast<std::size_t>(role)];
+}
+
+/// An array of a new tensor that steps will write.
+struct Written {
+  Role role;
+  ArrayView array;
+  Claims::Node claim = array.size() != 0 ? Claims::new_node() : Claims::Node();
+};
+
 /// Roughly, in units of half an SGD update.
 std::size_t cost_of_an_element(const Operands& operands, const StateLayout& layout) {
   const bool floats = operands.param_format == Format::f32 && operands.state_format == Format::f32;
@@ -85,9 +96,8 @@ std::size_t Engine::find(const TensorKey& key) const {
 }
 
 void Engine::fail_overlap(const char* array, const Claims::Claim& claim) const {
-  constexpr std::array roles{"params", "grads", "copy"};
-  fail(array, " overlaps the ", roles[static_cast<std::size_t>(claim.role)], " of \"",
-       tensors[claim.tensor].name, "\"; they must be separate arrays");
+  fail(array, " overlaps the ", name_of(claim.role), " of \"", tensors[claim.tensor].name,
+       "\"; they must be separate arrays");
 }
 
 void Engine::check_clear_of_bounds(const char* name, const ArrayView& array) const {
@@ -108,23 +118,26 @@ std::size_t Engine::add(std::string_view name, MutableArray params, ArrayView gr
   if (names_.contains(name))
     fail("the name \"", name, "\" is a duplicate; each tensor must have its own");
   const std::size_t index = tensors.size();
+  const HostState host = options.host_state.value_or(HostState{});
+  std::array written{Written{Role::params, params},        Written{Role::copy, options.copy},
+                     Written{Role::state, host.arrays[0]}, Written{Role::state, host.arrays[1]},
+                     Written{Role::state, host.arrays[2]}, Written{Role::state, host.master}};
   Tensor tensor = about_tensor(name, [&] {
     Tensor made(group(options.group).layout, params, grads, options, seed_, index);
-    for (const auto& [what, array] : {std::pair<const char*, ArrayView>{"params", params},
-                                      {"grads", grads},
-                                      {"copy", options.copy},
-                                      {"lower", options.lower.values},
-                                      {"upper", options.upper.values}}) {
+    const auto check_unclaimed = [&](const char* what, const ArrayView& array) {
       if (const auto* claim = claims_.find(extent_of(array))) fail_overlap(what, *claim);
+    };
+    for (const Written& each : written) {
+      check_unclaimed(name_of(each.role), each.array);
+      check_clear_of_bounds(name_of(each.role), each.array);
     }
-    check_clear_of_bounds("params", params);
+    check_unclaimed("grads", grads);
     check_clear_of_bounds("grads", grads);
-    check_clear_of_bounds("copy", options.copy);
+    check_unclaimed("lower", options.lower.values);
+    check_unclaimed("upper", options.upper.values);
     return made;
   });
 
-  Claims::Node params_claim = Claims::new_node();
-  Claims::Node copy_claim = Claims::new_node();
   plan_is_stale_ = true;
   make_room(tensors);
   make_room(clocks);
@@ -136,9 +149,8 @@ std::size_t Engine::add(std::string_view name, MutableArray params, ArrayView gr
 
   // Nothing below can fail.
   if (options.lower.values.present() || options.upper.values.present()) bounded_.push_back(index);
-  claims_.insert(params_claim, extent_of(params), index, Role::params);
-  claims_.insert(tensor.spare_claim, extent_of(grads), index, Role::grads);
-  claims_.insert(copy_claim, extent_of(options.copy), index, Role::copy);
+  for (Written& each : written) claims_.insert(each.claim, extent_of(each.array), index, each.role);
+  if (grads.writable()) claims_.insert(tensor.spare_claim, extent_of(grads), index, Role::grads);
   if (options.copy.present()) kernels().refresh_copy(tensor.operands);
   tensors.push_back(std::move(tensor));
   clocks.emplace_back();
@@ -151,7 +163,7 @@ void Engine::bind_gradient(Tensor& tensor, ArrayView grads) {
   if (const auto* claim = claims_.find(extent_of(grads), is_fixed)) fail_overlap("grads", *claim);
   check_clear_of_bounds("grads", grads);
   if (!tensor.spare_claim) tensor.spare_claim = claims_.release(extent_of(tensor.gradient));
-  if (claims_.find(extent_of(grads)) == nullptr)
+  if (grads.writable() && claims_.find(extent_of(grads)) == nullptr)
     claims_.insert(tensor.spare_claim, extent_of(grads),
                    static_cast<std::size_t>(&tensor - tensors.data()), Role::grads);
   tensor.gradient = grads;
@@ -211,12 +223,16 @@ void Engine::plan_tensor(std::size_t index, Plan& plan) {
 const Plan& Engine::plan() {
   if (!plan_is_stale_) return plan_;
   plan_ = {entries_.data(), partials_.data()};
+  // Claims come first, so that each const gradient is checked against all that is written.
   for (std::size_t index = 0; index < tensors.size(); ++index) {
     Tensor& tensor = tensors[index];
-    if (!tensor.active()) continue;
-    about_tensor(tensor.name, [&] { plan_tensor(index, plan_); });
-    if (tensor.spare_claim)
-      claims_.insert(tensor.spare_claim, extent_of(tensor.gradient), index, Role::grads);
+    const Extent extent = extent_of(tensor.gradient);
+    if (tensor.spare_claim && tensor.gradient.writable() && claims_.find(extent) == nullptr)
+      claims_.insert(tensor.spare_claim, extent, index, Role::grads);
+  }
+  for (std::size_t index = 0; index < tensors.size(); ++index) {
+    if (tensors[index].active())
+      about_tensor(tensors[index].name, [&] { plan_tensor(index, plan_); });
   }
   plan_is_stale_ = plan_.census.rows;
   return plan_;

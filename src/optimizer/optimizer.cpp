@@ -4,6 +4,7 @@
 
 #include "optimizer/engine.hpp"
 #include "optimizer/step.hpp"
+#include "rules/catalog.hpp"
 #include "runtime/dispatch.hpp"
 #include "simd/float_mode.hpp"
 #include "support/check.hpp"
@@ -95,6 +96,17 @@ std::int64_t Optimizer::index_of(TensorKey tensor) const {
 
 std::int64_t Optimizer::step_count(TensorKey tensor) const {
   return engine_->clocks[engine_->find(tensor)].step;
+}
+
+History Optimizer::history(TensorKey tensor) const {
+  return engine_->clocks[engine_->find(tensor)].history;
+}
+
+void Optimizer::set_step_count(TensorKey tensor, std::int64_t count, const History& history) {
+  const DefaultFloatMode mode;
+  check_count("the step count", count, 0, max_step);
+  for (const double value : history) check("the history", value, non_negative);
+  engine_->clocks[engine_->find(tensor)] = {count, history};
 }
 
 std::vector<std::string_view> Optimizer::state_names(TensorKey tensor) const {

@@ -59,12 +59,18 @@ Tensor::Tensor(const StateLayout& layout, MutableArray params, ArrayView grads,
                 .copy = options.copy,
                 .lower = options.lower,
                 .upper = options.upper};
+  const std::optional<HostState>& host = options.host_state;
+  if (host) {
+    arrays.state = host->arrays;
+    arrays.master = host->master;
+  }
+  const std::size_t owned_arrays = host ? 0 : array_count(layout);
   const auto for_each_owned = [&](auto action) {
-    for (std::size_t k = 0; k < array_count(layout); ++k) {
+    for (std::size_t k = 0; k < owned_arrays; ++k) {
       action(arrays.state[k], layout[k].format(state_format),
              params.size() / (layout[k].per_row ? row_size : 1));
     }
-    if (is_16_bit(params.format()) && options.rounding == Rounding::master) {
+    if (!host && is_16_bit(params.format()) && options.rounding == Rounding::master) {
       action(arrays.master, master_format(params.format()), params.size());
     }
     if (options.average_decay > 0)
@@ -83,10 +89,10 @@ Tensor::Tensor(const StateLayout& layout, MutableArray params, ArrayView grads,
   operands = make_operands(layout, arrays,
                            {.rounding = options.rounding,
                             .seed = seed,
-                            .tensor = static_cast<std::int64_t>(index),
+                            .tensor = host ? host->tensor : static_cast<std::int64_t>(index),
                             .average_decay = options.average_decay},
                            row_size);
-  for (std::size_t k = 0; k < max_state_arrays; ++k) {
+  for (std::size_t k = 0; k < owned_arrays; ++k) {
     if (layout[k].initial != 0)
       fill(arrays.state[k], [&](std::size_t) { return layout[k].initial; });
   }

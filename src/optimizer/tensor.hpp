@@ -56,7 +56,7 @@ struct Tensor {
   /// Null until the tensor is first stepped by rows.
   std::unique_ptr<RowStep> rows;
   std::string_view name;
-  /// Empty while the gradient's claim is in the optimizer's Claims.
+  /// Empty while the gradient's claim is in the optimizer's Claims. A const one is never there.
   Claims::Node spare_claim = Claims::new_node();
   std::unique_ptr<Parked> parked;
 

@@ -30,6 +30,18 @@ Recipe recipe_for(const Rule& rule, std::int64_t step, const UpdateOptions& opti
                  {options.grad_scale, options.max_value, options.zero_grad});
 }
 
+StateArray checked_q8_array(const Rule& rule, std::size_t array, std::size_t blocks,
+                            std::size_t values) {
+  validate(rule);
+  const StateLayout layout = state_layout(rule);
+  if (array >= array_count(layout) || layout[array].format(Format::q8) != Format::q8)
+    fail("array is ", array, "; it must be one that ", rule_name(rule), " can keep in q8");
+  if (blocks != Q8Block::count(values))
+    fail("blocks has size ", blocks, "; for ", values, " values it must have size ",
+         Q8Block::count(values));
+  return layout[array];
+}
+
 }  // namespace
 }  // namespace detail
 
@@ -64,6 +76,30 @@ SumsOfSquares measure(const Rule& rule, std::int64_t step, const Arrays& arrays,
     total.params += chunk.params;
   }
   return total;
+}
+
+void decode_q8(const Rule& rule, std::size_t array, std::span<const Q8Block> blocks,
+               std::span<float> values) {
+  using namespace detail;
+  const DefaultFloatMode mode;
+  const StateArray kind = checked_q8_array(rule, array, blocks.size(), values.size());
+  const Operands operands{.size = values.size(),
+                          .state = {const_cast<Q8Block*>(blocks.data())},
+                          .state_format = Format::q8};
+  kernels().decode_state(operands, 0, kind, values.data());
+}
+
+void encode_q8(const Rule& rule, std::size_t array, std::span<const float> values,
+               std::span<Q8Block> blocks) {
+  using namespace detail;
+  const DefaultFloatMode mode;
+  const StateArray kind = checked_q8_array(rule, array, blocks.size(), values.size());
+  constexpr double most = 0x1.FEp127;
+  const Allowed allowed = kind.storage == Storage::signed_average
+                              ? Allowed{-most, most, "finite"}
+                              : Allowed{0, most, "finite and at least 0"};
+  for (const float value : values) check(kind.name, value, allowed);
+  kernels().encode_q8(values.data(), values.size(), kind.storage, blocks.data());
 }
 
 double sum_of_squares(ArrayView values) {

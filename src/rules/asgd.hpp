@@ -41,17 +41,23 @@ struct Definition<ASGD> {
     field("t0", o.t0, non_negative);
   }
 
-  /// The history is the lr of the step before, and of this one.
+  /// The history is this step's eta, and the next one's.
   static History advance(const ASGD& o, std::int64_t t, const History& before) {
-    return {t == 1 ? o.lr : before[1], o.lr};
+    return {t == 1 ? o.lr : before[1], eta_after(o, t)};
   }
-  static History steady_history(const ASGD& o, std::int64_t) { return {o.lr, o.lr}; }
+  static History steady_history(const ASGD& o, std::int64_t t) {
+    return advance(o, t, {0, eta_after(o, t - 1)});
+  }
 
   static AsgdFormula::Coefficients<double> prepare(const ASGD& o, const Step& step) {
     const auto done = static_cast<double>(step.count - 1);
-    const double lr = step.history[0];
-    return {lr * exp_negative(-o.alpha * log_positive(1 + o.lambd * lr * done)), o.lambd,
-            done - o.t0 > 1 ? 1 / (done - o.t0) : 1};
+    return {step.history[0], o.lambd, done - o.t0 > 1 ? 1 / (done - o.t0) : 1};
+  }
+
+ private:
+  static double eta_after(const ASGD& o, std::int64_t t) {
+    return o.lr *
+           exp_negative(-o.alpha * log_positive(1 + o.lambd * o.lr * static_cast<double>(t)));
   }
 };
 

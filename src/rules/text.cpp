@@ -1,5 +1,6 @@
 // Rules and their options by name.
 #include <algorithm>
+#include <cctype>
 #include <sstream>
 #include <string>
 
@@ -52,6 +53,8 @@ template <class Choice>
 void assign(std::string_view key, std::string_view text, Choice& member) {
   const auto names = names_of(member);
   const auto found = std::ranges::find(names, text);
+  if (text.size() == 1 && std::isdigit(static_cast<unsigned char>(text[0])) != 0)
+    return assign(key, read_number<double>(key, text), member);
   if (found == names.end()) fail(key, " is \"", text, "\"; it must be one of ", listed(names));
   member = static_cast<Choice>(found - names.begin());
 }

@@ -100,10 +100,11 @@ class Loop {
     return options_.max_steps != 0 && report_.steps >= options_.max_steps;
   }
 
-  /// Whether steps or time have run out.
+  /// Whether the run must end now, even in mid-epoch.
   std::optional<StopReason> spent() const {
     if (out_of_steps()) return StopReason::steps;
     if (options_.max_seconds != 0 && seconds() >= options_.max_seconds) return StopReason::time;
+    if (options_.interrupt && options_.interrupt()) return StopReason::interrupted;
     return std::nullopt;
   }
 
@@ -258,15 +259,16 @@ class Loop {
 }  // namespace detail
 
 std::string_view to_string(StopReason reason) {
-  constexpr std::array<std::string_view, 9> phrases{"all epochs have run",
-                                                    "all steps have run",
-                                                    "the time is up",
-                                                    "the loss has stopped falling",
-                                                    "the validation loss has stopped falling",
-                                                    "the callback asked to stop",
-                                                    "the loss has diverged",
-                                                    "a loss was not finite",
-                                                    "a gradient or an update was not finite"};
+  constexpr std::array<std::string_view, 10> phrases{"all epochs have run",
+                                                     "all steps have run",
+                                                     "the time is up",
+                                                     "the loss has stopped falling",
+                                                     "the validation loss has stopped falling",
+                                                     "the callback asked to stop",
+                                                     "the loss has diverged",
+                                                     "a loss was not finite",
+                                                     "a gradient or an update was not finite",
+                                                     "it was interrupted"};
   detail::check_enum("reason", reason, phrases);
   return phrases[static_cast<std::size_t>(reason)];
 }

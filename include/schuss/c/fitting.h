@@ -23,7 +23,8 @@ enum schuss_stop_reason {
   SCHUSS_STOP_CALLBACK = 5,
   SCHUSS_STOP_DIVERGED = 6,
   SCHUSS_STOP_NONFINITE_LOSS = 7,
-  SCHUSS_STOP_NONFINITE_GRADIENT = 8
+  SCHUSS_STOP_NONFINITE_GRADIENT = 8,
+  SCHUSS_STOP_INTERRUPTED = 9
 };
 
 /* schuss allocates it, and later releases may add fields. */
@@ -67,7 +68,7 @@ typedef struct schuss_minimize_options {
   int64_t patience; /* 0 is 5. */
   void (*on_epoch)(void* user, const schuss_report* report);
   bool (*stop_when)(void* user, const schuss_report* report);
-  void* user; /* For those three. */
+  void* user; /* For those three, and `interrupt`. */
   FILE* progress;
 
   int64_t threads;
@@ -77,6 +78,7 @@ typedef struct schuss_minimize_options {
   const char* checkpoint;
   double checkpoint_seconds; /* 0 is 60, and INFINITY is never. */
   int64_t checkpoint_steps;
+  bool (*interrupt)(void* user);
 } schuss_minimize_options;
 
 /* `report` may be NULL. */
