@@ -31,16 +31,17 @@ def torch_params(workload: Workload) -> list[Any]:
     return tensors
 
 
-def torch_modes(rule: str, workload: Workload) -> dict[str, Timer]:
+def modes_of(rule: str, params: list[Any], **options: Any) -> dict[str, Timer]:
     """Each mode that the optimizer's own arguments offer."""
     make = getattr(torch.optim, rule)
     modes = {"loop": {"foreach": False}, "foreach": {"foreach": True}}
     if "fused" in inspect.signature(make).parameters:
         modes["fused"] = {"fused": True}
-    return {
-        mode: timer_of(make(torch_params(workload), **options).step)
-        for mode, options in modes.items()
-    }
+    return {name: timer_of(make(params, **mode, **options).step) for name, mode in modes.items()}
+
+
+def torch_modes(rule: str, workload: Workload) -> dict[str, Timer]:
+    return modes_of(rule, torch_params(workload))
 
 
 def torch_compiled(rule: str, workload: Workload) -> Timer:
@@ -70,20 +71,23 @@ def torch_adamw_kernel(workload: Workload) -> Timer:
     )
 
 
-def torch_clipped_adamw(workload: Workload) -> Timer:
+def torch_clipped_adamw(params: list[Any]) -> Timer:
     """Clips and steps in float32. For bf16 it widens first and narrows last, into kept buffers."""
-    (params,) = torch_params(workload)
-    master = params.to(torch.float32, copy=True)
-    master.grad = params.grad.to(torch.float32, copy=True)
-    optimizer = torch.optim.AdamW([master], fused=True)
+    masters = [p.to(torch.float32, copy=True) for p in params]
+    grads = [p.grad for p in params]
+    wide_grads = [grad.to(torch.float32, copy=True) for grad in grads]
+    for master, grad in zip(masters, wide_grads, strict=True):
+        master.grad = grad
+    optimizer = torch.optim.AdamW(masters, fused=True)
+    mixed = params[0].dtype != torch.float32
 
     def step() -> None:
-        if params.dtype != torch.float32:
-            master.grad.copy_(params.grad)
-        torch.nn.utils.clip_grad_norm_([master], 1.0)
+        if mixed:
+            torch._foreach_copy_(wide_grads, grads)
+        torch.nn.utils.clip_grad_norm_(masters, 1.0)
         optimizer.step()
-        if params.dtype != torch.float32:
-            params.copy_(master)
+        if mixed:
+            torch._foreach_copy_(params, masters)
 
     return timer_of(step)
 

@@ -4,11 +4,15 @@ import argparse
 
 import fit_tables
 import step_tables
+import torch_tables
 from bridge import library
 
 
 def main() -> None:
-    tables = {table.__name__: table for table in (*step_tables.TABLES, *fit_tables.TABLES)}
+    tables = {
+        table.__name__: table
+        for table in (*step_tables.TABLES, *fit_tables.TABLES, *torch_tables.TABLES)
+    }
     parser = argparse.ArgumentParser(
         prog="./run bench --peers",
         description=__doc__,

@@ -124,7 +124,7 @@ def mixed() -> None:
         if not like_plain:
             timers["plain"] = plain.step
         if label.endswith("clip"):
-            timers["torch"] = peer_steps.torch_clipped_adamw(work)
+            timers["torch"] = peer_steps.torch_clipped_adamw(peer_steps.torch_params(work))
         result = race(timers)
         over_floor = result.speedup(result.fastest(timers.keys() & {"floor", "plain"}))
         row(

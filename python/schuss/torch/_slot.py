@@ -27,7 +27,7 @@ def is_sharded(tensor: Tensor) -> bool:
 def memory_order(tensor: Tensor) -> list[int]:
     """The axes, from the one with the largest stride."""
     axes = list(range(tensor.ndim))
-    return axes if tensor.is_contiguous() else sorted(axes, key=lambda axis: -tensor.stride(axis))
+    return axes if tensor.is_contiguous() else sorted(axes, key=lambda axis: -tensor.stride()[axis])
 
 
 class Slot:

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.optim.optimizer import ParamsT
 
 from .._core import Error, Rule
-from ._binding import Group
+from ._binding import Group, conform
 from ._optimizer import Extras, Optimizer
 
 __all__ = [
@@ -132,6 +132,15 @@ class Adagrad(Optimizer):
         **extras: Unpack[Extras],
     ) -> None:
         super().__init__(params, _defaults(locals()), **extras)
+        # As in PyTorch, the state is there from the start, so that processes can share it.
+        for own in self._members(self.param_groups):
+            for index, param in enumerate(own.params):
+                if param.is_cpu and param.requires_grad:
+                    conform(self.state[param], own.slot(index), own, self._counts_steps)
+
+    def share_memory(self) -> None:
+        for state in self.state.values():
+            state["sum"].share_memory_()
 
 
 class Adadelta(Optimizer):
