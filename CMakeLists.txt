@@ -6,6 +6,7 @@ project(schuss VERSION ${version} DESCRIPTION "Gradient-descent optimizers for C
 
 option(SCHUSS_SHARED "Build a shared library in place of the static one" OFF)
 option(SCHUSS_OPENMP "Use OpenMP; without it, threads come only from a host's pool" ON)
+option(SCHUSS_MPI "Build the component schuss::mpi" OFF)
 set(SCHUSS_TARGETS "avx2;avx512;neon" CACHE STRING "The kernels to build beside the portable ones")
 option(SCHUSS_BUILD_TESTS "Build the tests" OFF)
 option(SCHUSS_BUILD_EXAMPLES "Build the examples" OFF)
@@ -18,6 +19,9 @@ if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYP
 endif()
 if(SCHUSS_BUILD_TESTS AND (SCHUSS_SHARED OR NOT SCHUSS_OPENMP))
   message(FATAL_ERROR "The tests need the static library with OpenMP, and build the other kinds themselves")
+endif()
+if(SCHUSS_MPI AND SCHUSS_SHARED)
+  message(FATAL_ERROR "SCHUSS_MPI needs the static library, whose inner layers it uses")
 endif()
 
 include(GNUInstallDirs)

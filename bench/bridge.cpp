@@ -3,7 +3,6 @@
 #include <malloc.h>
 
 #include <algorithm>
-#include <cmath>
 
 #include "workload.hpp"
 
@@ -65,23 +64,11 @@ double overhead_bytes(std::size_t size, std::size_t tensors) noexcept {
   return heap() - before - static_cast<double>(2 * sizeof(float) * params.size());
 }
 
-/// An epoch whose time is in the gradient: 2,048 samples of a sum of 1,024 sines, in batches of
-/// 128.
 double time_gradient_bound(std::int64_t threads, std::int64_t repeats) noexcept {
-  const auto objective = [](auto theta, auto samples, std::span<float> grad) {
-    double loss = 0;
-    for (const std::size_t sample : samples) {
-      for (std::size_t j = 0; j < theta.size(); ++j) {
-        const float angle = theta[j] + 1e-3F * static_cast<float>(sample + j);
-        loss += std::sin(angle);
-        grad[j] += std::cos(angle);
-      }
-    }
-    return loss;
-  };
   std::vector<float> theta(1024);
   return bench::seconds_each(repeats, [&] {
-    schuss::minimize(objective, 2048, theta, schuss::Adam{}, {.batch = 128, .threads = threads});
+    schuss::minimize(bench::sum_of_sines, 2048, theta, schuss::Adam{},
+                     {.batch = 128, .threads = threads});
   });
 }
 

@@ -2,6 +2,7 @@
 
 import argparse
 
+import cluster_tables
 import fit_tables
 import step_tables
 import torch_tables
@@ -11,7 +12,12 @@ from bridge import library
 def main() -> None:
     tables = {
         table.__name__: table
-        for table in (*step_tables.TABLES, *fit_tables.TABLES, *torch_tables.TABLES)
+        for table in (
+            *step_tables.TABLES,
+            *fit_tables.TABLES,
+            *torch_tables.TABLES,
+            *cluster_tables.TABLES,
+        )
     }
     parser = argparse.ArgumentParser(
         prog="./run bench --peers",

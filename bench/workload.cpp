@@ -1,6 +1,7 @@
 #include "workload.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 #include <new>
 #include <random>
@@ -92,6 +93,16 @@ double Workload::bytes_moved() const {
   for (std::size_t k = 1; k < surveyed_; ++k)
     bytes += static_cast<double>(streams_[0].written[k - 1].bytes * case_.tensors);
   return bytes;
+}
+
+double sum_of_sines(std::span<const float> theta, std::size_t sample, std::span<float> grad) {
+  double loss = 0;
+  for (std::size_t j = 0; j < theta.size(); ++j) {
+    const float angle = theta[j] + 1e-3F * static_cast<float>(sample + j);
+    loss += std::sin(angle);
+    grad[j] += std::cos(angle);
+  }
+  return loss;
 }
 
 }  // namespace bench

@@ -58,6 +58,9 @@ class Workload {
   std::vector<Streams> streams_;
 };
 
+/// An objective whose time is all in its gradient.
+double sum_of_sines(std::span<const float> theta, std::size_t sample, std::span<float> grad);
+
 inline double median(std::vector<double> values) {
   std::ranges::sort(values);
   return values[values.size() / 2];

@@ -21,6 +21,10 @@ if(SCHUSS_OPENMP OR SCHUSS_BUILD_EXAMPLES OR SCHUSS_BUILD_BENCHMARKS)
   find_package(OpenMP REQUIRED COMPONENTS CXX)
 endif()
 find_package(Threads REQUIRED)
+if(SCHUSS_MPI)
+  set(MPI_CXX_SKIP_MPICXX ON)
+  find_package(MPI 3 REQUIRED COMPONENTS CXX)
+endif()
 schuss_header_library(xsimd xsimd/xsimd.hpp https://github.com/xtensor-stack/xsimd.git
                       e88a72831858123924f7118f345dfe5d70d95991 include) # 14.3.0
 schuss_header_library(json nlohmann/json.hpp https://github.com/nlohmann/json.git v3.11.3 include)

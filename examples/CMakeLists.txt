@@ -26,3 +26,7 @@ endif()
 if(SCHUSS_GGML_PREFIX)
   schuss_example(ggml_host ggml::ggml-cpu ggml::ggml-base)
 endif()
+
+if(SCHUSS_MPI)
+  schuss_example(cluster schuss::mpi ZLIB::ZLIB)
+endif()

@@ -67,10 +67,7 @@ bool classify_clothes(const std::vector<std::string>& rules, const fashion_mnist
   const schuss::Softmax model(data.train.x, fashion_mnist::pixels, data.train.labels,
                               fashion_mnist::classes);
   return train(rules, model, "test accuracy %", [&](const std::vector<float>& theta) {
-    const std::vector<std::int32_t> labels = model.classify(theta, data.test.x);
-    const double right = std::inner_product(labels.begin(), labels.end(), data.test.labels.begin(),
-                                            0.0, std::plus(), std::equal_to());
-    return 100 * right / static_cast<double>(labels.size());
+    return fashion_mnist::accuracy(model.classify(theta, data.test.x), data.test);
   });
 }
 

@@ -7,6 +7,7 @@
 #include <cstdlib>
 #include <filesystem>
 #include <memory>
+#include <numeric>
 #include <optional>
 #include <stdexcept>
 #include <string>
@@ -58,6 +59,13 @@ inline Images read_images(const std::string& part, std::size_t count) {
     images.labels.push_back(label);
   }
   return images;
+}
+
+/// The percentage of `labels` that are right.
+inline double accuracy(const std::vector<std::int32_t>& labels, const Images& images) {
+  const double right = std::inner_product(labels.begin(), labels.end(), images.labels.begin(), 0.0,
+                                          std::plus(), std::equal_to());
+  return 100 * right / static_cast<double>(labels.size());
 }
 
 /// Nothing if the data set is not installed.

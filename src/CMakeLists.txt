@@ -49,6 +49,7 @@ target_sources(schuss PRIVATE ${cold_sources}
   training/linear_model.cpp
   training/linear_problem.cpp
   training/pacer.cpp
+  training/peer_run.cpp
   training/progress.cpp
   training/sampler.cpp
   training/schedule.cpp
@@ -113,3 +114,7 @@ elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64)$" AND neon IN_LIST SCHUS
   schuss_add_target(neon)
 endif()
 schuss_add_target(portable)
+
+if(SCHUSS_MPI)
+  add_subdirectory(mpi)
+endif()

@@ -39,9 +39,23 @@ foreach(way find_package FetchContent pkg-config)
   add_test(NAME consumer_${way} COMMAND ${CMAKE_COMMAND} -DWAY=${way} -DSOURCE=${PROJECT_SOURCE_DIR}
            -DBUILD=${PROJECT_BINARY_DIR} -DWORK=${CMAKE_CURRENT_BINARY_DIR}/${way}
            -DCOMPILER=${CMAKE_CXX_COMPILER} -DGENERATOR=${CMAKE_GENERATOR} -DNM=${CMAKE_NM}
-           "-DOBJECTS=${objects}"
+           "-DOBJECTS=${objects}" -DWITH_MPI=${SCHUSS_MPI}
            -P ${CMAKE_CURRENT_SOURCE_DIR}/consumer.cmake)
   set_tests_properties(consumer_${way} PROPERTIES LABELS consumer)
 endforeach()
 set_tests_properties(same_bits PROPERTIES FIXTURES_SETUP fingerprint)
 set_tests_properties(consumer_FetchContent PROPERTIES FIXTURES_REQUIRED fingerprint)
+
+if(SCHUSS_MPI)
+  add_executable(schuss_mpi_tests mpi/main.cpp mpi/minimize_test.cpp mpi/sharded_test.cpp)
+  schuss_set_flags(schuss_mpi_tests)
+  target_link_libraries(schuss_mpi_tests PRIVATE schuss::mpi schuss_doctest schuss_xxhash)
+  target_compile_definitions(schuss_mpi_tests PRIVATE DOCTEST_CONFIG_SUPER_FAST_ASSERTS)
+  target_compile_options(schuss_mpi_tests PRIVATE $<$<CONFIG:Release>:-O1>)
+  foreach(ranks 1 2 3 5)
+    add_test(NAME mpi_${ranks} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/mpi/on_this_machine ${ranks}
+             $<TARGET_FILE:schuss_mpi_tests> --minimal)
+    set_tests_properties(mpi_${ranks} PROPERTIES TIMEOUT 120 RUN_SERIAL ON LABELS mpi
+                         ENVIRONMENT "OMP_WAIT_POLICY=passive;ASAN_OPTIONS=detect_leaks=0")
+  endforeach()
+endif()

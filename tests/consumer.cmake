@@ -25,7 +25,10 @@ file(COPY ${SOURCE}/tests/consumer DESTINATION ${WORK})
 
 if(WAY STREQUAL find_package)
   unpack_package()
-  build_with_cmake(-DCMAKE_PREFIX_PATH=${WORK}/moved)
+  build_with_cmake(-DCMAKE_PREFIX_PATH=${WORK}/moved -DWITH_MPI=${WITH_MPI})
+  if(WITH_MPI)
+    run(${SOURCE}/tests/mpi/on_this_machine 2 ${WORK}/build/mpi_consumer)
+  endif()
 
 elseif(WAY STREQUAL pkg-config)
   unpack_package()

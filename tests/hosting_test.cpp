@@ -191,3 +191,23 @@ TEST_CASE("q8 arrays convert from and to floats") {
   CHECK_REFUSED(encode_q8(Adam{}, 0, Floats(129), block), "blocks has size 1");
   CHECK_REFUSED(encode_q8(Adagrad{}, 0, Floats(1), block), "array is 0");
 }
+
+TEST_CASE("parameters may lie at any address, as in a mapped file") {
+  on_every_target([] {
+    for_every_mix([](const Mix& mix) {
+      const TensorOptions options{
+          .state = mix.state, .rounding = mix.rounding, .average_decay = 0.5};
+      Model aligned(LAMB{.lr = 0.1}, random_values(301, 1), mix, options);
+      std::string file = "#" + bytes_of(aligned.params.view());
+      Optimizer optimizer(LAMB{.lr = 0.1});
+      optimizer.add("w", {&file[1], 301, mix.params}, aligned.grads.view(), options);
+      aligned.step(random_values(301, 2));
+      optimizer.step();
+      CHECK(file.substr(1) + state_bytes(optimizer) == aligned.bytes());
+    });
+  });
+  std::vector<double> room(4);
+  Floats params(4);
+  const ArrayView odd(reinterpret_cast<char*>(room.data()) + 1, 4, Format::f32);
+  CHECK_REFUSED(update(SGD{}, 1, {params, odd}), "grads is misaligned");
+}

@@ -131,7 +131,7 @@ TEST_CASE("shares of a plan cover every element once, past 32 bits too") {
     if (trial % 4 == 0) sizes.back() = (std::size_t{1} << 32) + 17;
     std::vector<detail::Plan::Entry> room(sizes.size());
     detail::Plan plan(room.data(), nullptr);
-    for (std::size_t i = 0; i < sizes.size(); ++i) plan.append(i, 0, sizes[i], false);
+    for (std::size_t i = 0; i < sizes.size(); ++i) plan.append(i, 0, sizes[i], 0, false);
 
     const std::size_t parts = 1 + engine() % 9;
     const std::size_t granule = trial % 2 == 0 ? 128 : 4096;

@@ -219,7 +219,7 @@ class TorchBinding {
   bool take_gradient(Entry& entry, const nb::object& grad) {
     if (!entry.adapts && grad.type().is(tensor_type_)) {
       const std::optional<TensorView> view = read_(grad);
-      if (view && view->layout == entry.layout) {
+      if (view && view->layout == entry.layout && view->aligned()) {
         entry.gradient = {grad, read_only(*view), {}};
         return true;
       }

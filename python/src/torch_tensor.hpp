@@ -17,6 +17,10 @@ struct TensorView {
 
   bool operator==(const TensorView&) const = default;
 
+  bool aligned() const {
+    return reinterpret_cast<std::uintptr_t>(data) % std::max(type.bits / 8U, 1U) == 0;
+  }
+
   /// A complex element is two floats, and bytes are q8 blocks. None for any other type.
   std::optional<MutableArray> array() const {
     using Code = nb::dlpack::dtype_code;

@@ -123,6 +123,11 @@ LAYOUTS = {
     "contiguous": lambda t: t.clone(),
     "channels_last": lambda t: t.contiguous(memory_format=torch.channels_last),
     "transposed": lambda t: t.transpose(0, 3).contiguous().transpose(0, 3),
+    "misaligned": lambda t: (
+        torch.frombuffer(bytearray(4 * t.numel() + 1), dtype=t.dtype, offset=1)
+        .view(t.shape)
+        .copy_(t)
+    ),
     "with_gaps": lambda t: torch.stack([t, t], -1)[..., 1],
 }
 

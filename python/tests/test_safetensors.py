@@ -15,7 +15,10 @@ def test_an_optimizers_checkpoint(tmp_path):
     optimizer.step()
     optimizer.save(tmp_path / "run", note="epoch 3")
     with safe_open(tmp_path / "run", "pt") as file:
-        assert file.metadata().items() >= {"schuss_version": "1", "note": "epoch 3", "step/half": "1"}.items()
+        assert (
+            file.metadata().items()
+            >= {"schuss_version": "1", "note": "epoch 3", "step/half": "1"}.items()
+        )
         assert torch.equal(file.get_tensor("params/half"), torch.from_numpy(half))
         assert file.get_tensor("state/exp_avg/half").shape == (1, 132)
         moment = file.get_tensor('state/exp_avg/a "name"')

@@ -79,13 +79,14 @@ class BlockWriter {
 
 }  // namespace
 
-void write_archive(Header& header, std::vector<Placement> placements, const Sink& sink) {
+void write_archive(Header& header, std::vector<Placement> placements, const Sink& sink,
+                   const Collect& collect) {
   // Safetensors allows no padding, so the widest elements go first.
   std::ranges::stable_sort(placements, std::greater(), &Placement::alignment);
   std::uint64_t end = 0;
   for (const Placement& placement : placements) {
     placement.stored->begin = end;
-    placement.stored->end = end += placement.memory.size();
+    end = placement.stored->end += end;
   }
   header.arrays[checksum_key] = {"U8", {8}, end, end + 8};
   header.notes[version_key] = text_of(format_version);
@@ -95,7 +96,9 @@ void write_archive(Header& header, std::vector<Placement> placements, const Sink
   BlockWriter writer(sink, 8 + text_bytes + end + 8);
   writer.write(bytes_of(text_bytes));
   writer.write(std::as_bytes(std::span(text)));
-  for (const Placement& placement : placements) writer.write(placement.memory);
+  const Write write = std::bind_front(&BlockWriter::write, &writer);
+  for (const Placement& placement : placements)
+    collect ? collect(placement.memory, write) : write(placement.memory);
   writer.finish();
 }
 
@@ -147,23 +150,20 @@ void ArchiveReader::verify() {
       hashes[i] = hash(block);
     }
   });
-  std::uint64_t stored = 0;
-  source_.read(hashed, bytes_of(stored));
-  if (stored != checksum_from(hashes)) fail("it is corrupt: its checksum does not match");
+  source_.read(hashed, bytes_of(checksum_));
+  if (checksum_ != checksum_from(hashes)) fail("it is corrupt: its checksum does not match");
 }
 
 void ArchiveReader::read(std::span<const Placement> placements) const {
   const std::uint64_t total = source_.size - data_start_;
   share_out(total, [&](std::size_t part, std::size_t parts) {
     for (const Placement& placement : placements) {
-      const std::uint64_t begin =
-          std::max<std::uint64_t>(placement.stored->begin, share_begin(total, part, parts));
-      const std::uint64_t end =
-          std::min<std::uint64_t>(placement.stored->end, share_begin(total, part + 1, parts));
-      if (begin < end) {
-        source_.read(data_start_ + begin,
-                     placement.memory.subspan(begin - placement.stored->begin, end - begin));
-      }
+      const std::uint64_t start = placement.stored->begin + placement.offset;
+      const auto begin = std::max<std::uint64_t>(start, share_begin(total, part, parts));
+      const auto end = std::min<std::uint64_t>(start + placement.memory.size(),
+                                               share_begin(total, part + 1, parts));
+      if (begin < end)
+        source_.read(data_start_ + begin, placement.memory.subspan(begin - start, end - begin));
     }
   });
 }

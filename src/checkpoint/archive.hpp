@@ -18,13 +18,21 @@ struct Placement {
   StoredArray* stored;
   std::span<std::byte> memory;
   std::size_t alignment;
+  /// Where `memory` begins in the array, if other processes have the rest.
+  std::size_t offset = 0;
 };
 
 /// Is given the whole file's size with each piece of it, in order.
 using Sink = std::function<void(std::span<const std::byte> piece, std::uint64_t total)>;
 
-/// Adds the version and the checksum to `header`, and gives each array its place.
-void write_archive(Header& header, std::vector<Placement> placements, const Sink& sink);
+using Write = std::function<void(std::span<const std::byte>)>;
+/// Writes a whole array, given this process's part of it.
+using Collect = std::function<void(std::span<const std::byte> mine, const Write& write)>;
+
+/// Adds the version and the checksum to `header`, and moves each array from byte 0 to its place.
+/// `collect` may be empty.
+void write_archive(Header& header, std::vector<Placement> placements, const Sink& sink,
+                   const Collect& collect);
 
 struct Source {
   std::uint64_t size;
@@ -39,6 +47,7 @@ class ArchiveReader {
 
   /// Without the version and the checksum.
   Header& header() { return header_; }
+  std::uint64_t checksum() const { return checksum_; }
   void read(std::span<const Placement> placements) const;
 
  private:
@@ -52,6 +61,7 @@ class ArchiveReader {
   const Threads& threads_;
   Header header_;
   std::uint64_t data_start_ = 0;
+  std::uint64_t checksum_ = 0;
 };
 
 }  // namespace schuss::detail

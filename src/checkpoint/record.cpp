@@ -14,15 +14,13 @@ namespace {
 /// In the order of Format.
 constexpr std::array dtypes{"F32", "F64", "BF16", "F16", "U8", "I16"};
 
-StoredArray stored_form(const ArrayView& memory, std::size_t columns) {
-  StoredArray stored{dtypes[static_cast<std::size_t>(memory.format())],
-                     {memory.size()},
-                     0,
-                     memory.size() * item_bytes(memory.format())};
-  if (memory.format() == Format::q8) {
+StoredArray stored_form(Format format, std::size_t count, std::size_t columns) {
+  StoredArray stored{
+      dtypes[static_cast<std::size_t>(format)], {count}, 0, count * item_bytes(format)};
+  if (format == Format::q8) {
     stored.shape.push_back(sizeof(Q8Block));
   } else if (columns > 1) {
-    stored.shape = {memory.size() / columns, columns};
+    stored.shape = {count / columns, columns};
   }
   return stored;
 }
@@ -60,8 +58,8 @@ StoredArray& Record::stored_array(const std::string& key) {
   return loading_ ? entry_of(header_.arrays, key, used_) : header_.arrays[key];
 }
 
-void Record::array(const std::string& key, const ArrayView& memory, std::size_t columns) {
-  const StoredArray own = stored_form(memory, columns);
+void Record::array(const std::string& key, const ArrayView& memory, const Window& window) {
+  const StoredArray own = stored_form(memory.format(), window.count, window.columns);
   StoredArray& stored = stored_array(key);
   if (!loading_) stored = own;
   if (stored.dtype != own.dtype || stored.shape != own.shape) {
@@ -70,10 +68,12 @@ void Record::array(const std::string& key, const ArrayView& memory, std::size_t 
   }
   if (stored.end - stored.begin != own.end)
     fail("it is corrupt: \"", key, "\" has ", stored.end - stored.begin, " bytes, not ", own.end);
+  const std::size_t item = item_bytes(memory.format());
   placements_.push_back(
       {&stored,
-       {static_cast<std::byte*>(const_cast<void*>(memory.data())), own.end},
-       memory.format() == Format::q8 ? alignof(Q8Block) : item_bytes(memory.format())});
+       {static_cast<std::byte*>(const_cast<void*>(memory.data())), memory.size() * item},
+       memory.format() == Format::q8 ? alignof(Q8Block) : item,
+       window.first * item});
 }
 
 void Record::list(const std::string& key, std::vector<double>& member) {
@@ -108,11 +108,21 @@ void Record::refuse_leftovers() const {
   check(header_.notes);
 }
 
-void Record::write(const Describe& describe, const Sink& sink) {
+void Record::write(const Describe& describe, const Sink& sink, const Collect& collect) {
   Header header;
   Record record(header, false);
   describe(record);
-  write_archive(header, std::move(record.placements_), sink);
+  write_archive(header, std::move(record.placements_), sink, collect);
+}
+
+std::string Record::outline(const Describe& describe) {
+  Header header;
+  Record record(header, false);
+  describe(record);
+  std::string lines;
+  for (const auto& [key, array] : header.arrays) lines += text_of(key, " ", in_words(array), "\n");
+  for (const auto& [key, text] : header.notes) lines += text_of(key, " ", text, "\n");
+  return lines;
 }
 
 void Record::read(const std::string& name, Source source, const Threads& threads,
@@ -121,6 +131,7 @@ void Record::read(const std::string& name, Source source, const Threads& threads
   try {
     ArchiveReader reader(std::move(source), threads);
     Record record(reader.header(), true);
+    record.checksum_ = reader.checksum();
     describe(record);
     record.refuse_leftovers();
     changing = true;

@@ -32,7 +32,13 @@ class Record {
   static void load(std::span<const std::byte> buffer, const Threads& threads,
                    const Describe& describe);
 
+  static void write(const Describe& describe, const Sink& sink, const Collect& collect = {});
+  /// What a save would hold but for the arrays' values, a line for each entry.
+  static std::string outline(const Describe& describe);
+
   bool loading() const { return loading_; }
+  /// Of the file that is being loaded.
+  std::uint64_t checksum() const { return checksum_; }
   /// When saving, that is `when_saving`.
   bool has(const std::string& key, bool when_saving) const;
 
@@ -58,7 +64,16 @@ class Record {
   void fixed(const std::string& key, double value) { fixed(key, text_of(value)); }
 
   /// A load refuses any other format or size. `memory` must last until the load has ended.
-  void array(const std::string& key, const ArrayView& memory, std::size_t columns = 1);
+  void array(const std::string& key, const ArrayView& memory) {
+    array(key, memory, {0, memory.size(), 1});
+  }
+  /// `memory` is the items from `first` on, of an array that has `count`.
+  struct Window {
+    std::size_t first;
+    std::size_t count;
+    std::size_t columns;
+  };
+  void array(const std::string& key, const ArrayView& memory, const Window& window);
   /// For an array whose length is not known before.
   void list(const std::string& key, std::vector<double>& member);
 
@@ -86,7 +101,6 @@ class Record {
 
   Record(Header& header, bool loading) : header_(header), loading_(loading) {}
 
-  static void write(const Describe& describe, const Sink& sink);
   static void read(const std::string& name, Source source, const Threads& threads,
                    const Describe& describe);
   StoredArray& stored_array(const std::string& key);
@@ -94,6 +108,7 @@ class Record {
 
   Header& header_;
   bool loading_;
+  std::uint64_t checksum_ = 0;
   std::vector<Placement> placements_;
   /// The keys of the file that have been matched or passed over, by their address in the header.
   std::set<const std::string*> used_;

@@ -1,9 +1,9 @@
 // What a checkpoint holds of an optimizer. Every key here is part of the file format.
+#include "optimizer/checkpoint.hpp"
+
 #include <optional>
 #include <utility>
 
-#include "checkpoint/record.hpp"
-#include "optimizer/engine.hpp"
 #include "optimizer/lookahead.hpp"
 #include "rules/catalog.hpp"
 #include "runtime/dispatch.hpp"
@@ -40,6 +40,19 @@ void describe_groups(Record& record, std::vector<Group>& groups, double lr_facto
   }
 }
 
+Part part_of(const Tensor& tensor) { return tensor.part.value_or(Part{0, tensor.operands.size}); }
+
+/// One of a tensor's arrays, under "<folder><name>".
+void describe_array(Record& record, const Tensor& tensor, const std::string& folder,
+                    const ArrayView& array, bool per_row = false) {
+  const auto items = [&](std::size_t elements) {
+    return item_count(array.format(), per_row ? elements / tensor.row_size : elements);
+  };
+  const Part part = part_of(tensor);
+  record.array(text_of(folder, tensor.name), array,
+               {items(part.offset), items(part.whole_size), per_row ? 1 : tensor.row_size});
+}
+
 /// What eval mode keeps aside.
 void describe_parked(Record& record, Tensor& tensor, const std::string& name) {
   if (!record.has("parked/lookahead/" + name, tensor.parked != nullptr)) return;
@@ -47,13 +60,13 @@ void describe_parked(Record& record, Tensor& tensor, const std::string& name) {
       record.loading() ? record.staged(parking_for(tensor)) : tensor.parked;
   const Operands& operands = tensor.operands;
   record.number("parked/lookahead/" + name, parked->lookahead, -largest, largest);
-  record.array("parked/params/" + name,
-               {parked->params.data(), operands.size, operands.param_format});
-  record.array("parked/shown/" + name,
-               {parked->shown.data(), operands.size, operands.param_format});
+  describe_array(record, tensor, "parked/params/",
+                 {parked->params.data(), operands.size, operands.param_format});
+  describe_array(record, tensor, "parked/shown/",
+                 {parked->shown.data(), operands.size, operands.param_format});
   if (operands.master != nullptr) {
-    record.array("parked/master/" + name,
-                 {parked->master.data(), operands.size, master_format(operands.param_format)});
+    describe_array(record, tensor, "parked/master/",
+                   {parked->master.data(), operands.size, master_format(operands.param_format)});
   }
   record.then([&] { tensor.parked = std::move(parked); });
 }
@@ -65,8 +78,9 @@ void describe_tensor(Record& record, Tensor& tensor, Clock& clock, const Group& 
   if (!record.has("step/" + name, true)) fail("it does not match: it has no tensor \"", name, "\"");
   record.number("step/" + name, clock.step, 0, max_step);
   record.fixed("group/" + name, text_of(tensor.group));
-  record.fixed("shape/" + name, text_of(name_of(operands.param_format), " ",
-                                        operands.size / tensor.row_size, "x", tensor.row_size));
+  record.fixed("shape/" + name,
+               text_of(name_of(operands.param_format), " ",
+                       part_of(tensor).whole_size / tensor.row_size, "x", tensor.row_size));
   record.number("noise_key/" + name, operands.noise_key);
   for (std::size_t k = 0; k < clock.history.size() && group.has_history; ++k)
     record.number(text_of("history/", k, "/", name), clock.history[k]);
@@ -74,14 +88,22 @@ void describe_tensor(Record& record, Tensor& tensor, Clock& clock, const Group& 
     record.number("average_gain/" + name, operands.average_gain, 0, 1);
 
   if (with_params && record.has("params/" + name, true))
-    record.array("params/" + name, {operands.params, operands.size, operands.param_format},
-                 tensor.row_size);
-  for (const auto& [array_name, array] : tensor.state_arrays(group.layout)) {
-    record.array(text_of("state/", array_name, "/", name), array,
-                 array.size() == operands.size ? tensor.row_size : 1);
-  }
+    describe_array(record, tensor, "params/",
+                   {operands.params, operands.size, operands.param_format});
+  for (const auto& [array_name, array, per_row] : tensor.state_arrays(group.layout))
+    describe_array(record, tensor, text_of("state/", array_name, "/"), array, per_row);
   if (operands.copy != nullptr) record.then([&] { kernels().refresh_copy(operands); });
 }
+
+std::string load(Engine& engine, const auto& from, const LoadOptions& options) {
+  const DefaultFloatMode mode;
+  std::string note;
+  Record::load(from, engine.threads,
+               [&](Record& record) { note = describe_for_load(record, engine, options); });
+  return note;
+}
+
+}  // namespace
 
 void describe_for_save(Record& record, Engine& engine, const SaveOptions& options) {
   engine.describe(record, options.params);
@@ -89,20 +111,13 @@ void describe_for_save(Record& record, Engine& engine, const SaveOptions& option
   if (options.scaler != nullptr) describe(record, const_cast<LossScaler&>(*options.scaler));
 }
 
-std::string load(Engine& engine, const auto& from, const LoadOptions& options) {
-  const DefaultFloatMode mode;
-  std::string note;
-  Record::load(from, engine.threads, [&](Record& record) {
-    engine.describe(record, options.params);
-    note = record.text("note", {});
-    if (options.scaler != nullptr) describe(record, *options.scaler);
-    record.pass_over("scaler/");
-    if (!options.params) record.pass_over("params/");
-  });
-  return note;
+std::string describe_for_load(Record& record, Engine& engine, const LoadOptions& options) {
+  engine.describe(record, options.params);
+  if (options.scaler != nullptr) describe(record, *options.scaler);
+  record.pass_over("scaler/");
+  if (!options.params) record.pass_over("params/");
+  return record.text("note", {});
 }
-
-}  // namespace
 
 void Engine::describe(Record& record, bool with_params) {
   if (record.loading() && !training)

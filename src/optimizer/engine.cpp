@@ -95,6 +95,15 @@ std::size_t Engine::find(const TensorKey& key) const {
   return found->second;
 }
 
+ArrayView Engine::state_array(std::size_t index, std::string_view name) const {
+  std::vector<std::string_view> names;
+  for (const NamedArray& array : state_arrays(index)) {
+    if (array.name == name) return array.array;
+    names.push_back(array.name);
+  }
+  fail("the state array is \"", name, "\"; this tensor has ", listed(names));
+}
+
 void Engine::fail_overlap(const char* array, const Claims::Claim& claim) const {
   fail(array, " overlaps the ", name_of(claim.role), " of \"", tensors[claim.tensor].name,
        "\"; they must be separate arrays");
@@ -114,7 +123,7 @@ void Engine::check_clear_of_bounds(const char* name, const ArrayView& array) con
 }
 
 std::size_t Engine::add(std::string_view name, MutableArray params, ArrayView grads,
-                        const TensorOptions& options) {
+                        const TensorOptions& options, std::optional<Part> part) {
   if (names_.contains(name))
     fail("the name \"", name, "\" is a duplicate; each tensor must have its own");
   const std::size_t index = tensors.size();
@@ -123,7 +132,7 @@ std::size_t Engine::add(std::string_view name, MutableArray params, ArrayView gr
                      Written{Role::state, host.arrays[0]}, Written{Role::state, host.arrays[1]},
                      Written{Role::state, host.arrays[2]}, Written{Role::state, host.master}};
   Tensor tensor = about_tensor(name, [&] {
-    Tensor made(group(options.group).layout, params, grads, options, seed_, index);
+    Tensor made(group(options.group).layout, params, grads, options, seed_, index, part);
     const auto check_unclaimed = [&](const char* what, const ArrayView& array) {
       if (const auto* claim = claims_.find(extent_of(array))) fail_overlap(what, *claim);
     };
@@ -143,7 +152,7 @@ std::size_t Engine::add(std::string_view name, MutableArray params, ArrayView gr
   make_room(clocks);
   entries_.resize(tensors.capacity());
   tensor.first_chunk = partials_.size();
-  partials_.resize(tensor.first_chunk + (params.size() + chunk_size - 1) / chunk_size);
+  partials_.resize(tensor.first_chunk + tensor.chunks_for(params.size()));
   if (tensor.operands.bounded) make_room(bounded_);
   tensor.name = names_.emplace(name, index).first->first;
 
@@ -205,7 +214,7 @@ void Engine::plan_tensor(std::size_t index, Plan& plan) {
               : tensor.gradient;
   tensor.operands.grads = const_cast<void*>(grads.data());
   tensor.operands.grad_format = grads.format();
-  plan.append(index, tensor.group, grads.size(), by_rows);
+  plan.append(index, tensor.group, grads.size(), tensor.chunks_for(grads.size()), by_rows);
 
   Census& census = plan.census;
   census.rows = census.rows || by_rows;

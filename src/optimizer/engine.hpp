@@ -39,7 +39,7 @@ class Engine {
 
   std::size_t add_group(const Rule& rule);
   std::size_t add(std::string_view name, MutableArray params, ArrayView grads,
-                  const TensorOptions& options);
+                  const TensorOptions& options, std::optional<Part> part = {});
   void set_gradient(std::size_t index, ArrayView grads);
   void set_sparse_gradient(std::size_t index, Indices rows, ArrayView values);
   void set_lr_factor(double factor);
@@ -61,6 +61,8 @@ class Engine {
   std::vector<NamedArray> state_arrays(std::size_t index) const {
     return tensors[index].state_arrays(groups[tensors[index].group].layout);
   }
+  ArrayView state_array(std::size_t index, std::string_view name) const;
+  double lr_factor() const { return lr_factor_; }
 
   std::vector<Group> groups;
   std::vector<Tensor> tensors;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 
 #include "rules/catalog.hpp"
 #include "support/check.hpp"
@@ -14,10 +15,14 @@ namespace {
 /// More than any machine holds, and small enough that no count of bytes overflows.
 constexpr std::size_t max_elements = std::size_t{1} << 48;
 
-void check_memory(const char* name, const ArrayView& array) {
+void check_address(const char* name, const ArrayView& array) {
   if (array.size() > max_elements) fail(name, " has ", array.size(), " elements; the most is 2^48");
   if (array.data() == nullptr && array.size() != 0)
     fail(name, " is null; it must point to ", array.size(), " elements");
+}
+
+void check_memory(const char* name, const ArrayView& array) {
+  check_address(name, array);
   const std::size_t alignment =
       array.format() == Format::q8 ? alignof(Q8Block) : item_bytes(array.format());
   if ((reinterpret_cast<std::uintptr_t>(array.data()) & (alignment - 1)) != 0) {
@@ -35,6 +40,12 @@ void check_beside_params(const char* name, const ArrayView& array, Format format
          item_count(format, size));
   }
   check_memory(name, array);
+}
+
+void check_float_format(const char* name, const ArrayView& array) {
+  if (!array.present()) fail(name, " is missing; it must be an array of f32, f64, bf16 or fp16");
+  if (!is_float(array.format()))
+    fail(name, " is ", name_of(array.format()), "; it must be f32, f64, bf16 or fp16");
 }
 
 void bind_state(Operands& operands, const StateLayout& layout, const Arrays& arrays,
@@ -163,17 +174,24 @@ Extent extent_of(const ArrayView& array) {
 }
 
 double value_at(const void* array, Format format, std::size_t index) {
-  if (format == Format::f32) return static_cast<const float*>(array)[index];
-  if (format == Format::bf16) return static_cast<float>(static_cast<const bf16*>(array)[index]);
-  if (format == Format::fp16) return static_cast<float>(static_cast<const fp16*>(array)[index]);
-  return static_cast<const double*>(array)[index];
+  const auto read = [&](auto value) {
+    std::memcpy(&value, static_cast<const char*>(array) + index * sizeof value, sizeof value);
+    return value;
+  };
+  if (format == Format::f32) return read(float());
+  if (format == Format::bf16) return static_cast<float>(read(bf16()));
+  if (format == Format::fp16) return static_cast<float>(read(fp16()));
+  return read(double());
 }
 
 void check_floats(const char* name, const ArrayView& array) {
-  if (!array.present()) fail(name, " is missing; it must be an array of f32, f64, bf16 or fp16");
-  if (!is_float(array.format()))
-    fail(name, " is ", name_of(array.format()), "; it must be f32, f64, bf16 or fp16");
+  check_float_format(name, array);
   check_memory(name, array);
+}
+
+void check_params(const ArrayView& params) {
+  check_float_format("params", params);
+  check_address("params", params);
 }
 
 void check_grads(const ArrayView& grads, std::size_t size, Format param_format,
@@ -188,7 +206,7 @@ void check_grads(const ArrayView& grads, std::size_t size, Format param_format,
 
 Operands make_operands(const StateLayout& layout, const Arrays& arrays,
                        const UpdateOptions& options, std::size_t row_size) {
-  check_floats("params", arrays.params);
+  check_params(arrays.params);
   check_count("offset", options.offset, 0);
   const Format format = arrays.params.format();
   Operands operands{.size = arrays.params.size(),

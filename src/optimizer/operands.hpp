@@ -25,6 +25,8 @@ Extent extent_of(const ArrayView& array);
 
 /// Refuses an array that cannot hold parameters or gradients.
 void check_floats(const char* name, const ArrayView& array);
+/// The same, but at any address: weights are often mapped straight from a file.
+void check_params(const ArrayView& params);
 void check_grads(const ArrayView& grads, std::size_t size, Format param_format,
                  const char* size_of = "params");
 

@@ -117,10 +117,7 @@ std::vector<std::string_view> Optimizer::state_names(TensorKey tensor) const {
 }
 
 ArrayView Optimizer::state_view(TensorKey tensor, std::string_view name) const {
-  for (const NamedArray& array : engine_->state_arrays(engine_->find(tensor))) {
-    if (array.name == name) return array.array;
-  }
-  fail("the state array is \"", name, "\"; this tensor has ", listed(state_names(tensor)));
+  return engine_->state_array(engine_->find(tensor), name);
 }
 
 std::vector<double> Optimizer::state(TensorKey tensor, std::string_view name) const {

@@ -46,8 +46,7 @@ class Plan {
     /// Where the tensor begins on the line of all work, and among all chunks.
     std::size_t start;
     std::size_t first_chunk;
-
-    std::size_t chunk_count() const { return (size + chunk_size - 1) / chunk_size; }
+    std::size_t chunks;
   };
 
   Plan() = default;
@@ -55,17 +54,18 @@ class Plan {
   Plan(Entry* entries, Partial* partials)
       : entries_(entries, std::size_t{0}), partials_(partials) {}
 
-  void append(std::size_t tensor, std::size_t group, std::size_t size, bool by_rows) {
+  void append(std::size_t tensor, std::size_t group, std::size_t size, std::size_t chunks,
+              bool by_rows) {
     entries_ = {entries_.data(), entries_.size() + 1};
-    entries_.back() = {tensor, group, size, by_rows, length_, chunk_count_};
+    entries_.back() = {tensor, group, size, by_rows, length_, chunk_count_, chunks};
     length_ += size + cost_of_a_tensor;
-    chunk_count_ += entries_.back().chunk_count();
+    chunk_count_ += chunks;
   }
 
   std::span<const Entry> entries() const { return entries_; }
   std::span<Partial> partials() const { return {partials_, chunk_count_}; }
   std::span<Partial> partials(const Entry& entry) const {
-    return {partials_ + entry.first_chunk, entry.chunk_count()};
+    return {partials_ + entry.first_chunk, entry.chunks};
   }
   /// The entry `distance` after this one, or else the last.
   const Entry& after(const Entry& entry, std::size_t distance) const {

@@ -167,7 +167,7 @@ class RowStep::Tile {
       spread_row_state(kernels, recipe, begin, end);
     }
     operands_.grads = address(tensor_.grads, tensor_.grad_format, begin);
-    operands_.offset = begin;
+    operands_.offset = tensor_.offset + begin;
     const std::size_t held_back = kernels.update(operands_, recipe, 0, end - begin, operands_);
     transfer(begin, end, true, [](const std::byte* copy, std::byte* stored, std::size_t bytes) {
       std::memcpy(stored, copy, bytes);

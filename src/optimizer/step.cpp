@@ -35,11 +35,11 @@ double surveyed_total(const Plan& plan) {
   return total;
 }
 
+}  // namespace
+
 void check_training(const Engine& engine) {
   if (!engine.training) fail("the optimizer is in eval mode; train() must come before step()");
 }
-
-}  // namespace
 
 void check_options(const StepOptions& options) {
   check("max_norm", options.max_norm, non_negative_limit);
@@ -84,34 +84,58 @@ class Stepper::Worker {
         if (settle_scale()) sum_partials(false, true);
         return;
       case Pass::update:
-        return settle_scale() ? update() : skip();
+        return settle() ? update() : skip();
     }
   }
 
- private:
-  void update() {
+  std::optional<Settled> settle() {
+    if (!settle_scale()) return std::nullopt;
     if (plan_.census.global_norm) {
       global_norm_ =
           stepper_.plain_global_norm_ ? raw_norm_ * conditioning_.scale : measured_global_norm();
     }
+    return Settled{conditioning_.scale, global_norm_};
+  }
+
+  void update(std::span<const Range> ranges, const Settled& settled) {
+    conditioning_.scale = settled.grad_scale;
+    global_norm_ = settled.global_norm;
+    std::size_t held_back = 0;
+    for (const auto& [tensor, begin, end] : ranges) {
+      const Plan::Entry& entry =
+          *std::ranges::lower_bound(plan_.entries(), tensor, {}, &Plan::Entry::tensor);
+      const auto cut = [&, from = begin, size = end - begin](std::size_t part) {
+        return from + std::min(size, round_up(share_begin(size, part, workers_), Q8Block::size));
+      };
+      if (cut(rank_) < cut(rank_ + 1))
+        held_back += update(entry, cut(rank_), cut(rank_ + 1), entry);
+    }
+    report(held_back);
+  }
+
+ private:
+  void update() {
     std::size_t held_back = 0;
     for_my_pieces([&](const Plan::Entry& entry, std::size_t begin, std::size_t end) {
-      const Plan::Entry& next = plan_.after(entry, 1);
       // The arrays push the records out of the cache, and a small tensor is soon done.
       const Plan::Entry& later = plan_.after(entry, 2);
       prefetch_at(&operands(later).params);
       prefetch_at(&operands(later).average);
       prefetch_at(&engine_.clocks[later.tensor]);
       prefetch_at(&plan_.after(entry, 6));
-      if (entry.by_rows) [[unlikely]] {
-        held_back += engine_.tensors[entry.tensor].rows->update(stepper_.kernels_, operands(entry),
-                                                                recipe(entry, true), begin, end);
-      } else {
-        held_back += stepper_.kernels_.update(operands(entry), recipe(entry, true), begin, end,
-                                              operands(next));
-      }
+      held_back += update(entry, begin, end, plan_.after(entry, 1));
     });
     report(held_back);
+  }
+
+  std::size_t update(const Plan::Entry& entry, std::size_t begin, std::size_t end,
+                     const Plan::Entry& next) {
+    if (entry.by_rows) [[unlikely]] {
+      return engine_.tensors[entry.tensor].rows->update(stepper_.kernels_, operands(entry),
+                                                        recipe(entry, true), begin, end);
+    }
+    return stepper_.kernels_.update(operands(entry), recipe(entry, true), begin, end,
+                                    operands(next));
   }
 
   /// A pass of its own, because a row may begin in one share and end in another.
@@ -304,11 +328,32 @@ void Stepper::run() {
   if (useful_threads() == 1) return run({}, 1);
   // The team is whole even if some of it idles: OpenMP would end the threads that are left out.
   if (!threads.pooled()) return run_team(threads.now(), *this);
-  const std::size_t workers = std::min(useful_threads(), threads.now());
   for (const Pass pass : {Pass::sum_rows, Pass::survey, Pass::measure, Pass::update}) {
-    const auto task = [&](std::size_t rank) { Worker(*this, rank, workers, 1).perform(pass); };
-    if (needs(pass)) threads.run_tasks(workers, std::cref(task));
+    if (needs(pass)) perform(pass);
   }
+}
+
+void Stepper::perform(Pass pass) {
+  const std::size_t workers = std::min(useful_threads(), engine_.threads.now());
+  const auto task = [&](std::size_t rank) { Worker(*this, rank, workers, 1).perform(pass); };
+  engine_.threads.run_tasks(workers, std::cref(task));
+}
+
+bool Stepper::settle() {
+  const std::optional<Settled> settled = Worker(*this, 0, 1, 1).settle();
+  settled_ = settled.value_or(Settled{});
+  return settled.has_value();
+}
+
+void Stepper::update(std::span<const Range> ranges) {
+  std::size_t elements = 0;
+  for (const Range& range : ranges) elements += range.end - range.begin;
+  const std::size_t workers =
+      std::clamp<std::size_t>(elements * 8 / work_per_thread, 1, engine_.threads.now());
+  const auto task = [&](std::size_t rank) {
+    Worker(*this, rank, workers, 1).update(ranges, settled_);
+  };
+  engine_.threads.run_tasks(workers, std::cref(task));
 }
 
 StepResult Stepper::finish() {

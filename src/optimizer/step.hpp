@@ -4,6 +4,7 @@
 #include <atomic>
 #include <cstddef>
 #include <functional>
+#include <span>
 
 #include "optimizer/engine.hpp"
 #include "rules/catalog.hpp"
@@ -41,12 +42,30 @@ class alignas(cache_line) Stepper {
   /// Runs the first pass alone.
   double sum_of_squares();
 
- private:
-  class Worker;
+  // In place of `run`, for a caller that has work of its own between the passes.
+
   /// In this order. Each must have ended on all threads before the next begins.
   enum class Pass : std::uint8_t { sum_rows, survey, measure, update };
+  struct Range {
+    std::size_t tensor;
+    std::size_t begin;
+    std::size_t end;
+  };
 
   bool needs(Pass pass) const;
+  void perform(Pass pass);
+  /// After the reading passes. False if the step must be skipped, which Pass::update then does.
+  bool settle();
+  /// After `settle`: the update pass over these ranges, which begin at the borders of blocks.
+  void update(std::span<const Range> ranges);
+
+ private:
+  class Worker;
+  /// What the reading passes have found.
+  struct Settled {
+    double grad_scale;
+    double global_norm;
+  };
 
   Engine& engine_;
   const Plan& plan_;
@@ -57,12 +76,14 @@ class alignas(cache_line) Stepper {
   bool surveys_;
   bool measures_;
   bool updates_ = true;
+  Settled settled_{};
   StepResult result_;
   std::atomic<std::size_t> nonfinite_{0};
   std::atomic<bool> troubled_{false};
 };
 
 void check_options(const StepOptions& options);
+void check_training(const Engine& engine);
 
 StepResult step(Engine& engine, const StepOptions& options);
 StepResult step_tensor(Engine& engine, std::size_t index, const StepOptions& options);

@@ -42,11 +42,13 @@ void fill(const MutableArray& array, Value value_of) {
 }  // namespace
 
 Tensor::Tensor(const StateLayout& layout, MutableArray params, ArrayView grads,
-               const TensorOptions& options, std::int64_t seed, std::size_t index)
+               const TensorOptions& options, std::int64_t seed, std::size_t index,
+               std::optional<Part> place)
     : group(static_cast<std::size_t>(options.group)),
       row_size(static_cast<std::size_t>(options.row_size)),
+      part(place),
       gradient(grads) {
-  check_floats("params", params);
+  check_params(params);
   check_count("row_size", options.row_size, 1);
   if (params.size() % row_size != 0)
     fail("row_size is ", row_size, "; it must divide the size of params, ", params.size());
@@ -87,7 +89,8 @@ Tensor::Tensor(const StateLayout& layout, MutableArray params, ArrayView grads,
   });
 
   operands = make_operands(layout, arrays,
-                           {.rounding = options.rounding,
+                           {.offset = part ? static_cast<std::int64_t>(part->offset) : 0,
+                            .rounding = options.rounding,
                             .seed = seed,
                             .tensor = host ? host->tensor : static_cast<std::int64_t>(index),
                             .average_decay = options.average_decay},
@@ -103,8 +106,9 @@ std::vector<NamedArray> Tensor::state_arrays(const StateLayout& layout) const {
   std::vector<NamedArray> arrays;
   const auto list = [&](const char* array_name, const void* data, Format format,
                         bool per_row = false) {
-    arrays.push_back(
-        {array_name, {data, item_count(format, operands.size / (per_row ? row_size : 1)), format}});
+    arrays.push_back({array_name,
+                      {data, item_count(format, operands.size / (per_row ? row_size : 1)), format},
+                      per_row});
   };
   for (std::size_t k = 0; k < array_count(layout); ++k) {
     list(layout[k].name, operands.state[k], layout[k].format(operands.state_format),

@@ -1,8 +1,10 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string_view>
 #include <vector>
 
@@ -35,20 +37,33 @@ struct Parked {
 struct NamedArray {
   std::string_view name;
   ArrayView array;
+  bool per_row = false;
+};
+
+/// Where a tensor lies in a larger one, of which other processes have the rest.
+struct Part {
+  std::size_t offset;
+  std::size_t whole_size;
 };
 
 struct Tensor {
   /// Checks the arrays and allocates the state. Writes to none of the caller's.
   Tensor(const StateLayout& layout, MutableArray params, ArrayView grads,
-         const TensorOptions& options, std::int64_t seed, std::size_t index);
+         const TensorOptions& options, std::int64_t seed, std::size_t index,
+         std::optional<Part> place);
 
   bool active() const { return gradient.present(); }
+  /// For a step over `elements`. Even an empty part has one, to hold the other processes' sums.
+  std::size_t chunks_for(std::size_t elements) const {
+    return std::max<std::size_t>((elements + chunk_size - 1) / chunk_size, part ? 1 : 0);
+  }
   /// The rule's arrays, then the master and the average.
   std::vector<NamedArray> state_arrays(const StateLayout& layout) const;
 
   Operands operands;
   std::size_t group;
   std::size_t row_size;
+  std::optional<Part> part;
   /// Where its partial sums go when it is stepped alone.
   std::size_t first_chunk = 0;
   /// The caller's: the whole gradient, or a sparse one's values.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <cstring>
 #include <limits>
 #include <utility>
 
@@ -14,14 +15,11 @@ namespace schuss::detail {
 /// One thread's part in a stretch. The team agrees after each batch on whether to go on.
 class DenseRun::Worker {
  public:
-  Worker(DenseRun& run, const Problem& problem, const Batches& batches, Stepper& stepper,
-         Tally& tally, Team team)
+  Worker(DenseRun& run, const Problem& problem, const Batches& batches, Team team)
       : run_(run),
         descent_(run.descent_),
         problem_(problem),
         batches_(batches),
-        stepper_(stepper),
-        tally_(tally),
         team_(team),
         full_shards_(run.shard_count(problem, batches.size(0))),
         // A new lr moves the look-ahead point of one form of Nesterov, under the others' feet.
@@ -29,37 +27,34 @@ class DenseRun::Worker {
                               std::holds_alternative<Nesterov>(descent_.engine.groups[0].given)),
         feed_(batches) {}
 
-  bool run_batch(std::int64_t position) {
+  void compute(std::int64_t position, std::size_t shards) {
+    run_.sums_->compute(team_, shards, [&](std::size_t shard, void* grad) {
+      run_shard(position, shards, shard, grad);
+    });
+  }
+
+  bool run_batch(std::int64_t position, Stepper& stepper, Tally& tally) {
     const bool leads = team_.rank == 0;
     const std::size_t size = batches_.size(position);
     const std::size_t shards = shards_at(position);
     const bool scheduled = !leads || guarded(run_.results_[0], [&] { descent_.follow_schedule(); });
     if (schedule_moves_theta_) team_.barrier();
-    run_.sums_->compute(team_, shards, [&](std::size_t shard, void* grad) {
-      run_shard(position, shards, shard, grad);
-    });
+    compute(position, shards);
     if (!scheduled) run_.results_[0].loss = std::numeric_limits<double>::quiet_NaN();
     team_.barrier();
 
-    double loss = 0;
-    for (std::size_t shard = 0; shard < shards; ++shard) loss += run_.results_[shard].loss;
+    const double loss = run_.total_loss(shards);
     if (!std::isfinite(loss)) {
-      if (leads) tally_.trouble = StopReason::nonfinite_loss;
+      if (leads) tally.trouble = StopReason::nonfinite_loss;
       return false;
     }
     const bool looks = ++batches_run_ % Pacer::batches_between_looks == 0;
-    if (looks && leads) run_.overdue_ = tally_.overdue();
-    apply(size, shards);
+    if (looks && leads) run_.overdue_ = tally.overdue();
+    apply(size, shards, stepper);
     team_.barrier();
 
-    const bool healthy = !stepper_.met_nonfinite();
-    if (leads) {
-      if (!stepper_.finish().skipped) {
-        ++descent_.steps;
-        tally_.count(size, loss);
-      }
-      if (!healthy) tally_.trouble = StopReason::nonfinite_gradient;
-    }
+    const bool healthy = !stepper.met_nonfinite();
+    if (leads) descent_.count(stepper.finish(), size, loss, tally);
     return healthy && !(looks && run_.overdue_);
   }
 
@@ -113,24 +108,19 @@ class DenseRun::Worker {
   }
 
   /// Each thread completes the part of the sum that it then steps.
-  void apply(std::size_t size, std::size_t shards) {
+  void apply(std::size_t size, std::size_t shards, Stepper& stepper) {
     const auto gather = [&](std::size_t begin, std::size_t end) {
       run_.sums_->finish(team_.size, shards, begin, end);
-      if (const LinearProblem* linear = problem_.linear()) {
-        linear->add_penalty_gradient(static_cast<const float*>(descent_.theta.data()), size, begin,
-                                     end, static_cast<float*>(run_.sums_->total().data()));
-      }
+      run_.add_penalty(problem_, size, begin, end);
     };
     const Stepper::Gather erased = std::ref(gather);
-    stepper_.run(team_, team_.size, descent_.weight(size), &erased);
+    stepper.run(team_, team_.size, descent_.weight(size), &erased);
   }
 
   DenseRun& run_;
   Descent& descent_;
   const Problem& problem_;
   const Batches& batches_;
-  Stepper& stepper_;
-  Tally& tally_;
   Team team_;
   std::size_t full_shards_;
   bool schedule_moves_theta_;
@@ -162,10 +152,58 @@ void DenseRun::run(const Problem& problem, const Batches& batches, std::int64_t 
   Stepper stepper(descent_.engine, descent_.engine.plan(), descent_.step_options());
   run_team(threads, [&](Team team) {
     if (team.rank == 0) tally.threads = team.size;
-    Worker worker(*this, problem, batches, stepper, tally, team);
-    for (std::int64_t position = first; position < last && worker.run_batch(position);) ++position;
+    Worker worker(*this, problem, batches, team);
+    for (std::int64_t position = first;
+         position < last && worker.run_batch(position, stepper, tally);)
+      ++position;
   });
-  if (!tally.trouble) return;
+  if (tally.trouble) rethrow_earliest();
+}
+
+double DenseRun::gradient(const Problem& problem, const Batches& own, std::size_t threads) {
+  const std::size_t size = descent_.theta.size();
+  const std::size_t shards = shard_count(problem, std::max<std::size_t>(own.size(0), 1));
+  make_room(threads, shards, problem.scratch_bytes());
+  if (own.size(0) == 0) {
+    std::memset(sums_->total().data(), 0, size * item_bytes(descent_.theta.format()));
+    return 0;
+  }
+  run_team(shards > 1 ? threads : 1, [&](Team team) {
+    Worker(*this, problem, own, team).compute(0, shards);
+    team.barrier();
+    sums_->finish(team.size, shards, share_begin(size, team.rank, team.size),
+                  share_begin(size, team.rank + 1, team.size));
+  });
+  rethrow_earliest();
+  return total_loss(shards);
+}
+
+StepResult DenseRun::step_with_peers(const Problem& problem, std::size_t batch) {
+  descent_.peers->sum(sums_->total());
+  add_penalty(problem, batch, 0, descent_.theta.size());
+  descent_.engine.set_gradient(0, sums_->total());
+  Stepper stepper(descent_.engine, descent_.engine.plan(), descent_.step_options());
+  const std::size_t workers = stepper.useful_threads();
+  run_team(workers > 1 ? descent_.engine.threads.now() : 1,
+           [&](Team team) { stepper.run(team, workers, descent_.weight(batch)); });
+  return stepper.finish();
+}
+
+double DenseRun::total_loss(std::size_t shards) const {
+  double loss = 0;
+  for (std::size_t shard = 0; shard < shards; ++shard) loss += results_[shard].loss;
+  return loss;
+}
+
+void DenseRun::add_penalty(const Problem& problem, std::size_t batch, std::size_t begin,
+                           std::size_t end) {
+  if (const LinearProblem* linear = problem.linear()) {
+    linear->add_penalty_gradient(static_cast<const float*>(descent_.theta.data()), batch, begin,
+                                 end, static_cast<float*>(sums_->total().data()));
+  }
+}
+
+void DenseRun::rethrow_earliest() {
   std::exception_ptr earliest;
   for (ShardResult& result : results_) {
     const std::exception_ptr own = std::exchange(result.exception, nullptr);

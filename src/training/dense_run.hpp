@@ -26,6 +26,11 @@ class DenseRun {
   void run(const Problem& problem, const Batches& batches, std::int64_t first, std::int64_t last,
            std::size_t threads, Tally& tally);
 
+  /// The two halves of a batch, where other processes have parts of it too. The first returns the
+  /// loss of `own`, and the second takes the size of the whole.
+  double gradient(const Problem& problem, const Batches& own, std::size_t threads);
+  StepResult step_with_peers(const Problem& problem, std::size_t batch);
+
  private:
   class Worker;
 
@@ -35,6 +40,9 @@ class DenseRun {
   };
 
   void make_room(std::size_t threads, std::size_t shards, std::size_t scratch_bytes);
+  double total_loss(std::size_t shards) const;
+  void add_penalty(const Problem& problem, std::size_t batch, std::size_t begin, std::size_t end);
+  void rethrow_earliest();
 
   Descent& descent_;
   std::size_t threads_ = 0;

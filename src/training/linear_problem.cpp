@@ -162,6 +162,16 @@ std::string LinearProblem::in_words() const {
                  " l2=", l2());
 }
 
+std::size_t LinearProblem::hash_of_first_rows() const {
+  const auto hash = [](auto values) {
+    const auto bytes = std::as_bytes(values.first(std::min<std::size_t>(values.size(), 4096)));
+    return std::hash<std::string_view>()(
+        {reinterpret_cast<const char*>(bytes.data()), bytes.size()});
+  };
+  return hash(x_.values) + 3 * hash(x_.columns) + 5 * hash(model_.labels_) +
+         7 * hash(model_.targets_);
+}
+
 double LinearProblem::penalty(const float* theta) const {
   return l2() == 0 ? 0 : l2() / 2 * kernels_.sum_of_squares(theta, Format::f32, 0, weight_count());
 }

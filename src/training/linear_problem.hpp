@@ -36,6 +36,8 @@ class LinearProblem final : public Problem {
   double l2() const { return model_.options_.l2; }
   /// What tells this model from others, short of its data.
   std::string in_words() const;
+  /// Tells different data apart, cheaply.
+  std::size_t hash_of_first_rows() const;
 
   /// What one sample's loss gains from l2.
   double penalty(const float* theta) const;

@@ -43,6 +43,11 @@ std::int64_t checked_epochs(const MinimizeOptions& options) {
   return options.epochs;
 }
 
+std::size_t hash_of(const ArrayView& array) {
+  return std::hash<std::string_view>()(
+      {static_cast<const char*>(array.data()), array.size() * item_bytes(array.format())});
+}
+
 TrainerOptions trainer_options(const MinimizeOptions& o) {
   // By reference, so that a schedule with state of its own keeps it.
   return {o.reduction, o.schedule ? Schedule(std::cref(o.schedule)) : Schedule(),
@@ -54,20 +59,22 @@ TrainerOptions trainer_options(const MinimizeOptions& o) {
 
 class Loop {
  public:
-  Loop(std::size_t sample_count, MutableArray theta, const Rule& rule,
+  Loop(Peers* peers, std::size_t sample_count, MutableArray theta, const Rule& rule,
        const MinimizeOptions& options)
-      : options_(options),
+      : peers_(peers),
+        options_(options),
         epochs_(checked_epochs(options)),
         sampler_(sample_count,
                  {options.batch, options.seed, options.order, options.drop_last, options.weights}),
         plateau_(options.plateau.value_or(PlateauOptions{})),
         stopping_(options, theta),
-        session_(theta, rule, trainer_options(options), false),
+        session_(theta, rule, trainer_options(options), false, peers),
         bar_(options.progress) {}
 
   const Session& session() const { return session_; }
 
   Report run(const Problem& problem) {
+    if (peers_ != nullptr) peers_->require_same(outline(problem));
     const bool resumed = resume(problem);
     if (!resumed) session_.start();
     std::optional<StopReason> reason;
@@ -92,6 +99,10 @@ class Loop {
     double loss = 0;
   };
 
+  // What depends on a clock, a file or a callback is settled among all processes.
+  bool leads() const { return peers_ == nullptr || peers_->leads(); }
+  bool anywhere(bool here) const { return peers_ != nullptr ? peers_->any(here) : here; }
+
   double seconds() const {
     return std::chrono::duration<double>(Tally::Timer::now() - start_).count();
   }
@@ -103,8 +114,9 @@ class Loop {
   /// Whether the run must end now, even in mid-epoch.
   std::optional<StopReason> spent() const {
     if (out_of_steps()) return StopReason::steps;
-    if (options_.max_seconds != 0 && seconds() >= options_.max_seconds) return StopReason::time;
-    if (options_.interrupt && options_.interrupt()) return StopReason::interrupted;
+    if (anywhere(options_.max_seconds != 0 && seconds() >= options_.max_seconds))
+      return StopReason::time;
+    if (anywhere(options_.interrupt && options_.interrupt())) return StopReason::interrupted;
     return std::nullopt;
   }
 
@@ -170,9 +182,13 @@ class Loop {
   void review() {
     Engine& engine = session_.descent().engine;
     if (options_.validation || options_.on_epoch || options_.stop_when) engine.eval();
-    const double watched = options_.validation ? stopping_.validate(report_) : report_.loss;
+    double watched = report_.loss;
+    if (options_.validation) {
+      watched = peers_ != nullptr ? peers_->mean(options_.validation()) : options_.validation();
+      stopping_.validated(watched, report_);
+    }
     if (options_.on_epoch) options_.on_epoch(report_);
-    called_off_ = options_.stop_when && options_.stop_when(report_);
+    called_off_ = anywhere(options_.stop_when && options_.stop_when(report_));
     engine.train();
     if (options_.plateau) session_.set_plateau_factor(plateau_.observe(watched));
     stopping_.observe(watched);
@@ -181,10 +197,10 @@ class Loop {
   /// For a run that was saved after a review. Its limits may have been raised since.
   std::optional<StopReason> reason_to_stay_stopped() {
     if (out_of_steps()) return StopReason::steps;
-    if (called_off_ && options_.stop_when) {
+    if (called_off_) {
       Engine& engine = session_.descent().engine;
       engine.eval();
-      if (options_.stop_when(report_)) return StopReason::callback;
+      if (anywhere(options_.stop_when && options_.stop_when(report_))) return StopReason::callback;
       engine.train();
     }
     return stopping_.verdict(report_);
@@ -193,16 +209,19 @@ class Loop {
   bool resume(const Problem& problem) {
     if (options_.checkpoint.empty()) return false;
     // A path that cannot be written is refused now, and not at the first save.
-    { const AtomicFile trial(options_.checkpoint); }
-    if (std::error_code unknown; !std::filesystem::exists(options_.checkpoint, unknown) && !unknown)
-      return false;
-    Record::load(options_.checkpoint, session_.descent().engine.threads,
-                 [&](Record& record) { describe_run(record, problem); });
+    if (leads()) const AtomicFile trial(options_.checkpoint);
+    std::error_code unknown;
+    if (!anywhere(std::filesystem::exists(options_.checkpoint, unknown) || unknown)) return false;
+    Record::load(options_.checkpoint, session_.descent().engine.threads, [&](Record& record) {
+      describe_run(record, problem);
+      if (peers_ != nullptr)
+        peers_->require_same(text_of("a file with the checksum ", record.checksum()));
+    });
     return true;
   }
 
   void save_if_due(const Problem& problem, bool ending) {
-    if (options_.checkpoint.empty()) return;
+    if (options_.checkpoint.empty() || !leads()) return;
     const std::int64_t steps = options_.checkpoint_steps;
     const double interval = options_.checkpoint_seconds;
     if (ending || (steps != 0 && report_.steps % steps == 0) ||
@@ -238,6 +257,21 @@ class Loop {
     if (options_.plateau) describe(record, plateau_);
   }
 
+  /// All that the processes of a run must have in common.
+  std::string outline(const Problem& problem) {
+    const MinimizeOptions& o = options_;
+    const PlateauOptions plateau = o.plateau.value_or(PlateauOptions{});
+    return Record::outline([&](Record& record) { describe_run(record, problem); }) +
+           text_of("epochs ", epochs_, "\nmax_steps ", o.max_steps, "\ntolerance ",
+                   o.tolerance.value_or(-1), "\npatience ", o.patience, "\nplateau ",
+                   plateau.factor, " ", plateau.patience, " ", plateau.threshold, " ",
+                   plateau.least_factor, "\n", o.checkpoint.empty() ? "no" : "a",
+                   " checkpoint\ncheckpoint_steps ", o.checkpoint_steps, "\nweights that hash to ",
+                   hash_of(std::span(o.weights)), "\nbounds that hash to ", hash_of(o.lower.values),
+                   " and ", hash_of(o.upper.values));
+  }
+
+  Peers* peers_;
   const MinimizeOptions& options_;
   Tally::Timer::time_point start_ = Tally::Timer::now();
   std::int64_t epochs_;
@@ -256,6 +290,22 @@ class Loop {
 };
 
 }  // namespace
+
+Report minimize_among(Peers* peers, const LinearModel& model, std::size_t sample_count,
+                      std::span<float> theta, const Rule& rule, const MinimizeOptions& options) {
+  const DefaultFloatMode mode;
+  const LinearProblem problem(model);
+  problem.check_theta(theta);
+  return Loop(peers, sample_count, theta, rule, options).run(problem);
+}
+
+Report minimize_among(Peers* peers, ObjectiveRef objective, std::size_t sample_count,
+                      MutableArray theta, const Rule& rule, const MinimizeOptions& options) {
+  const DefaultFloatMode mode;
+  Loop loop(peers, sample_count, theta, rule, options);
+  return loop.run(loop.session().problem_of(objective));
+}
+
 }  // namespace detail
 
 std::string_view to_string(StopReason reason) {
@@ -275,18 +325,13 @@ std::string_view to_string(StopReason reason) {
 
 Report minimize(const LinearModel& model, std::span<float> theta, const Rule& rule,
                 const MinimizeOptions& options) {
-  const detail::DefaultFloatMode mode;
-  const detail::LinearProblem problem(model);
-  problem.check_theta(theta);
-  return detail::Loop(static_cast<std::size_t>(model.sample_count()), theta, rule, options)
-      .run(problem);
+  return detail::minimize_among(nullptr, model, static_cast<std::size_t>(model.sample_count()),
+                                theta, rule, options);
 }
 
 Report minimize(ObjectiveRef objective, std::size_t sample_count, MutableArray theta,
                 const Rule& rule, const MinimizeOptions& options) {
-  const detail::DefaultFloatMode mode;
-  detail::Loop loop(sample_count, theta, rule, options);
-  return loop.run(loop.session().problem_of(objective));
+  return detail::minimize_among(nullptr, objective, sample_count, theta, rule, options);
 }
 
 }  // namespace schuss

@@ -16,6 +16,7 @@ namespace {
 void check_theta(const MutableArray& theta) {
   if (theta.format() != Format::f32 && theta.format() != Format::f64)
     fail("theta is ", name_of(theta.format()), "; it must be f32 or f64");
+  check_floats("theta", theta);
   if (theta.size() == 0) fail("theta is empty; it must have at least 1 element");
   if (std::isfinite(sum_of_squares(theta))) return;
   for (std::size_t i = 0; i < theta.size(); ++i) {
@@ -40,12 +41,16 @@ Descent& Session::checked(Descent& descent) {
   return descent;
 }
 
-Session::Session(MutableArray theta, const Rule& rule, const TrainerOptions& options, bool stepwise)
-    : descent_(theta, rule, options), dense_(checked(descent_)), sparse_(descent_, !stepwise) {}
+Session::Session(MutableArray theta, const Rule& rule, const TrainerOptions& options, bool stepwise,
+                 Peers* peers)
+    : descent_(theta, rule, options, peers),
+      dense_(checked(descent_)),
+      sparse_(descent_, !stepwise && peers == nullptr) {}
 
 void Session::start() {
   const MutableArray& theta = descent_.theta;
   const TrainerOptions& options = descent_.options;
+  if (descent_.peers != nullptr) descent_.peers->broadcast(theta);
   if (!descent_.engine.tensors[0].operands.bounded) return;
   const ZeroedBytes zeros(theta.size() * item_bytes(theta.format()));
   update(SGD{}, 1,
@@ -86,6 +91,9 @@ Tally Session::run(const Problem& problem, const Batches& batches, std::int64_t 
                    std::int64_t limit, double loss) {
   if (!descent_.engine.training)
     fail("the trainer is in eval mode; train() must come before step()");
+  if (descent_.peers != nullptr)
+    return run_with_peers(problem, batches, first, first + std::min(limit, batches.count() - first),
+                          loss);
   const LinearProblem* linear = problem.linear();
   const bool sparse = linear != nullptr && sparse_.suits(*linear);
   // With one shard a team can still share the step, if that is large.

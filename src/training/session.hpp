@@ -12,9 +12,10 @@ namespace schuss::detail {
 class Session {
  public:
   /// Checks everything. With `stepwise`, the caller may look at theta after any batch.
-  Session(MutableArray theta, const Rule& rule, const TrainerOptions& options, bool stepwise);
+  Session(MutableArray theta, const Rule& rule, const TrainerOptions& options, bool stepwise,
+          Peers* peers = nullptr);
 
-  /// Moves theta into its bounds.
+  /// Moves theta into its bounds, after taking the leading process's.
   void start();
   /// Lists the state of the run, and the options that a resumed one must share.
   void describe(Record& record);
@@ -35,11 +36,14 @@ class Session {
 
  private:
   static Descent& checked(Descent& descent);
+  Tally run_with_peers(const Problem& problem, const Batches& batches, std::int64_t first,
+                       std::int64_t last, double loss_so_far);
 
   Descent descent_;
   DenseRun dense_;
   SparseRun sparse_;
   Pacer pacer_;
+  std::vector<std::size_t> own_samples_;
 };
 
 }  // namespace schuss::detail

@@ -82,13 +82,32 @@ void SparseRun::collect(const SampleBlock& block) {
   });
 }
 
-void SparseRun::run(const LinearProblem& problem, const Batches& batches, std::int64_t first,
-                    std::int64_t last, Tally& tally) {
+void SparseRun::prepare(const LinearProblem& problem) {
   if (problem.shape().features != shape_.features || problem.shape().outputs != shape_.outputs) {
     forget_pull();
   }
+  // The checkpoint of a run that scaled may be resumed by one that cannot.
+  if (!direct_ && scale_ != 1) catch_up();
   shape_ = problem.shape();
   scratch_.resize(problem.scratch_bytes() / sizeof(float));
+}
+
+double SparseRun::gradient(const LinearProblem& problem, const Batches& own) {
+  prepare(problem);
+  SampleFeed feed(own);
+  return forward(problem, feed, {0, 0, own.size(0)}, {});
+}
+
+StepResult SparseRun::step(const LinearProblem& problem, std::size_t batch) {
+  const double weight = descent_.weight(batch);
+  const double pull = problem.l2() * weight * static_cast<double>(batch);
+  if (!direct_) return step_through_engine(problem, weight, pull);
+  return {.nonfinite = step_directly(problem, weight, pull) ? 0 : 1};
+}
+
+void SparseRun::run(const LinearProblem& problem, const Batches& batches, std::int64_t first,
+                    std::int64_t last, Tally& tally) {
+  prepare(problem);
   SampleFeed feed(batches);
   const auto whole = [&](std::int64_t position) {
     return position < batches.count() ? Piece{position, 0, batches.size(position)} : Piece{};
@@ -101,15 +120,7 @@ void SparseRun::run(const LinearProblem& problem, const Batches& batches, std::i
       tally.trouble = StopReason::nonfinite_loss;
       return;
     }
-    const double weight = descent_.weight(size);
-    const double pull = problem.l2() * weight * static_cast<double>(size);
-    const StepResult result =
-        direct_ ? StepResult{.nonfinite = step_directly(problem, weight, pull) ? 0 : 1}
-                : step_through_engine(problem, weight, pull);
-    if (result.skipped || result.nonfinite != 0) tally.trouble = StopReason::nonfinite_gradient;
-    if (result.skipped) return;
-    ++descent_.steps;
-    tally.count(size, loss);
+    descent_.count(step(problem, size), size, loss, tally);
   }
 }
 
@@ -190,8 +201,18 @@ StepResult SparseRun::step_through_engine(const LinearProblem& problem, double w
     }
     errors += shape_.outputs * block_samples;
   }
+  if (descent_.peers != nullptr) {
+    descent_.peers->concatenate(entry_indices_, entry_values_);
+    // The features that only the others have met. The first output's weights number them.
+    const auto features = [&](auto visit) {
+      for (const std::size_t entry : entry_indices_) {
+        if (entry < shape_.features) visit(entry);
+      }
+    };
+    if (owes_) collect(features);
+  }
   descent_.engine.set_sparse_gradient(0, entry_indices_, entry_values_);
-  const StepResult result = step(descent_.engine, descent_.step_options());
+  const StepResult result = detail::step(descent_.engine, descent_.step_options());
   if (pull != 0 && !result.skipped) owe(pull);
   return result;
 }

@@ -25,6 +25,11 @@ class SparseRun {
   void run(const LinearProblem& problem, const Batches& batches, std::int64_t first,
            std::int64_t last, Tally& tally);
 
+  /// The two halves of a batch, where other processes have parts of it too. The first returns the
+  /// loss of `own`, and the second takes the size of the whole.
+  double gradient(const LinearProblem& problem, const Batches& own);
+  StepResult step(const LinearProblem& problem, std::size_t batch);
+
   /// Applies what the weights still owe of the penalty, in one pass over them all.
   void catch_up();
 
@@ -33,6 +38,7 @@ class SparseRun {
  private:
   float* theta() const { return static_cast<float*>(descent_.theta.data()); }
   double lr() const;
+  void prepare(const LinearProblem& problem);
 
   /// Finds the batch's rows and errors. Returns its loss.
   double forward(const LinearProblem& problem, SampleFeed& feed, const Piece& batch,

@@ -13,8 +13,7 @@ std::span<std::byte> Stopping::theta_bytes() const {
   return {static_cast<std::byte*>(theta_.data()), theta_.size() * item_bytes(theta_.format())};
 }
 
-double Stopping::validate(Report& report) {
-  const double loss = options_.validation();
+void Stopping::validated(double loss, Report& report) {
   if (loss < best_loss_) {
     const std::span<const std::byte> theta = theta_bytes();
     best_theta_.assign(theta.begin(), theta.end());
@@ -22,7 +21,6 @@ double Stopping::validate(Report& report) {
     report.best_epoch = std::ssize(report.validation_losses);
   }
   report.validation_losses.push_back(loss);
-  return loss;
 }
 
 void Stopping::observe(double loss) {

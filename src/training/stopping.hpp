@@ -18,8 +18,8 @@ class Stopping {
  public:
   Stopping(const MinimizeOptions& options, MutableArray theta) : options_(options), theta_(theta) {}
 
-  /// Runs the caller's validation on the parameters now in theta, and adds it to the report.
-  double validate(Report& report);
+  /// Takes the validation loss of the parameters now in theta, and adds it to the report.
+  void validated(double loss, Report& report);
   /// Takes the loss that is watched: that of the validation, or else of the training.
   void observe(double loss);
   /// Why the run should end after the epochs so far, if it should.

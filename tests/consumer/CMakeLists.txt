@@ -23,6 +23,11 @@ add_executable(c_consumer main.c)
 # A host's shared library needs position-independent code.
 add_library(plugin MODULE main.cpp)
 
+if(WITH_MPI)
+  add_executable(mpi_consumer mpi.cpp)
+  target_link_libraries(mpi_consumer PRIVATE schuss::mpi)
+endif()
+
 if(FINGERPRINT)
   add_executable(fingerprint ${FINGERPRINT})
   target_compile_options(fingerprint PRIVATE -O1 -fno-fast-math -ffp-contract=off)

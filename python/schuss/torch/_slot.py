@@ -78,6 +78,7 @@ class Slot:
             own.layout == torch.strided
             and own.is_cpu
             and own.shape == self.array.shape
+            and own.data_ptr() % own.itemsize == 0
             and not (own.is_conj() or own.is_neg())
             and own.permute(memory_order(self.array)).is_contiguous()
         )
