@@ -55,7 +55,7 @@ if(SCHUSS_MPI)
   foreach(ranks 1 2 3 5)
     add_test(NAME mpi_${ranks} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/mpi/on_this_machine ${ranks}
              $<TARGET_FILE:schuss_mpi_tests> --minimal)
-    set_tests_properties(mpi_${ranks} PROPERTIES TIMEOUT 120 RUN_SERIAL ON LABELS mpi
+    set_tests_properties(mpi_${ranks} PROPERTIES TIMEOUT 100 RUN_SERIAL ON LABELS mpi
                          ENVIRONMENT "OMP_WAIT_POLICY=passive;ASAN_OPTIONS=detect_leaks=0")
   endforeach()
 endif()

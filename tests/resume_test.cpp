@@ -43,7 +43,7 @@ TEST_CASE(
   for (const std::string form : {"SGD lr=0.3", "Adagrad lr=0.5", "SparseAdam lr=0.1",
                                  "NAdam lr=0.3", "Nesterov form=average lr=1"}) {
     for (const bool sparse : {false, true}) {
-      INFO(form, sparse ? " sparse" : " dense");
+      INFO(form, ", sparse ", sparse);
       const Folder folder;
       const LinearModel model = data.model(LinearModel::Link::softmax, sparse, {.l2 = 0.01});
       Floats theta(model.parameter_count());

@@ -24,7 +24,8 @@ Format granted_state_format(Format params, Format wanted) {
 /// each other from the caches, which on Zen 3 makes a step several times as slow.
 std::size_t room_for(Format format, std::size_t size) {
   const std::size_t bytes = item_count(format, size) * item_bytes(format);
-  if (bytes < 4 << 20) return round_up(bytes, cache_line);
+  // An empty array gets an address too, since null means that there is none.
+  if (bytes < 4 << 20) return round_up(std::max<std::size_t>(bytes, 1), cache_line);
   return round_up(bytes, 16 << 10) + 77 * cache_line;
 }
 

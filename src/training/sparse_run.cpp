@@ -29,9 +29,10 @@ double share_kept(const Reach& reach, double state, double gradient, double pull
 
 SparseRun::SparseRun(Descent& descent, bool may_scale) : descent_(descent) {
   // Clipping and bounds need each feature's entries summed first.
-  direct_ = may_scale && std::holds_alternative<SGD>(descent.engine.groups[0].given) &&
-            descent.options.max_norm == 0 && descent.options.max_value == 0 &&
-            !descent.engine.tensors[0].operands.bounded;
+  plain_ = std::holds_alternative<SGD>(descent.engine.groups[0].given) &&
+           descent.options.max_norm == 0 && descent.options.max_value == 0 &&
+           !descent.engine.tensors[0].operands.bounded;
+  direct_ = plain_ && may_scale;
 }
 
 bool SparseRun::suits(const LinearProblem& problem) const {
@@ -183,10 +184,13 @@ StepResult SparseRun::step_through_engine(const LinearProblem& problem, double w
   float* value = entry_values_.data();
   const float* errors = errors_.data();
   const auto share = static_cast<float>(weight);
+  // This step's penalty comes later, and will shrink the step too. Plain SGD can make up for that.
+  const double kept = 1 - lr() * pull;
+  const auto weight_share = static_cast<float>(plain_ && kept > 0.5 ? weight / kept : weight);
   for (const SampleBlock& block : blocks_) {
     for (std::size_t row = 0; row < block.count; ++row) {
       for (std::size_t k = 0; k < shape_.outputs; ++k) {
-        const float error = share * errors[k * block_samples + row];
+        const float error = weight_share * errors[k * block_samples + row];
         index = std::transform(block.columns[row], block.columns[row] + block.lengths[row], index,
                                [start = k * shape_.features](std::int32_t column) {
                                  return start + static_cast<std::size_t>(column);

@@ -56,6 +56,8 @@ class SparseRun {
   void forget_pull();
 
   Descent& descent_;
+  /// SGD, with no clipping or bounds.
+  bool plain_;
   bool direct_;
   LinearShape shape_{};
   std::vector<float> scratch_;

@@ -79,7 +79,7 @@ TEST_CASE("built-in models follow one process, over dense and sparse rows") {
   for (const std::string rule :
        {"SGD lr=0.3", "Adagrad lr=0.3", "SparseAdam lr=0.05", "Adam lr=0.05"}) {
     for (const bool sparse : {true, false}) {
-      INFO(rule, sparse ? " sparse" : " dense");
+      INFO(rule, ", sparse ", sparse);
       const LinearModel model = data.model(LinearModel::Link::identity, sparse, {.l2 = 0.01});
       MinimizeOptions options{
           .epochs = 2, .batch = 8, .order = Order::with_replacement, .weights = chances};
