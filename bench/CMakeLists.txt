@@ -1,5 +1,5 @@
 add_library(schuss_workload STATIC floor.cpp workload.cpp)
-target_include_directories(schuss_workload PRIVATE ${PROJECT_SOURCE_DIR}/src)
+target_include_directories(schuss_workload PUBLIC ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(schuss_workload PUBLIC schuss PRIVATE OpenMP::OpenMP_CXX)
 
 add_executable(schuss_bench steps.cpp)

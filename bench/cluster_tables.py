@@ -60,10 +60,9 @@ def cluster() -> None:
             (*under_mpirun(2, "step", tensors, TOTAL // tensors, 0), zero_seconds(tensors))
             for _ in range(3)
         ]
-        row(
-            f"AdamW, 32M in {tensors:,} tensors, against gloo and `ZeroRedundancyOptimizer`",
-            f"{median(run[0] for run in runs) * 1e3:.0f} ms, {median(run[2] / run[0] for run in runs):.2f}x",
-        )
+        seconds, gain = median(r[0] for r in runs), median(r[2] / r[0] for r in runs)
+        label = f"AdamW, 32M in {tensors:,} tensors, against gloo and `ZeroRedundancyOptimizer`"
+        row(label, f"{seconds * 1e3:.0f} ms, {gain:.2f}x")
         row("its memory on a rank, over the whole state's", f"{runs[0][1] / (8 * TOTAL):.3f}")
 
 

@@ -12,6 +12,7 @@
 #include <sstream>
 
 #include "../examples/ggml_host.hpp"
+#include "runtime/storage.hpp"
 #include "workload.hpp"
 
 namespace {
@@ -63,7 +64,11 @@ void checkpoints(const std::filesystem::path& folder, std::size_t size, std::siz
   const std::filesystem::path plain = folder / "bench.plain";
   bench::Workload workload({.size = size, .tensors = tensors});
   workload.optimizer().save(ours);
-  std::vector<char> bytes(std::filesystem::file_size(ours), 1);
+  const std::size_t file_size = std::filesystem::file_size(ours);
+  // Aligned and in huge pages, as the optimizer's state is.
+  const schuss::detail::ZeroedBytes room(file_size);
+  const std::span bytes(reinterpret_cast<char*>(room.data()), file_size);
+  std::ranges::fill(bytes, 1);
   const std::string what = std::to_string(bytes.size() >> 20) + " MB, " + std::to_string(tensors) +
                            " x " + std::to_string(size);
 

@@ -91,7 +91,8 @@ TEST_CASE("parameters can be left out, or left alone") {
   other.add("w", others, grads, {.copy = copy});
   optimizer.step();
   CHECK(saved(optimizer, {.params = false}).size() + 400 < saved(optimizer).size());
-  load(other, saved(optimizer, {.params = false}));
+  CHECK_REFUSED(load(other, saved(optimizer, {.params = false})), "saved without the parameters");
+  load(other, saved(optimizer, {.params = false}), {.params = false});
   CHECK(state_bytes(other) == state_bytes(optimizer));
   load(other, saved(optimizer), {.params = false});
   CHECK(others == Floats(100, 5));
@@ -185,8 +186,9 @@ TEST_CASE("a checkpoint of another model is refused, and changes nothing") {
   const std::string before = saved(model.optimizer);
   const auto refuses = [&](const Model& other, const char* cause) {
     CHECK_REFUSED(load(model.optimizer, saved(other.optimizer)), cause);
-    CHECK_REFUSED(load(model.optimizer, saved(other.optimizer, {.params = false})),
-                  "it does not match");
+    CHECK_REFUSED(
+        load(model.optimizer, saved(other.optimizer, {.params = false}), {.params = false}),
+        "it does not match");
   };
   const Rule rule = Adam{.lr = 5};
   refuses({rule, Floats(99)}, "\"shape/w\" is f32 99x1 there and f32 100x1 here");

@@ -155,7 +155,10 @@ TEST_CASE("the checkpoint of another run is refused, and it and theta stay as th
 
 TEST_CASE("a version 1 run resumes") {
   const Folder folder;
-  write_file(folder / "run", read_file(SCHUSS_FIXTURES "/minimize_v1.safetensors"));
+  // As if the rule had gained an option since.
+  write_file(folder / "run",
+             forged(read_file(SCHUSS_FIXTURES "/minimize_v1.safetensors"),
+                    R"("run/rule":"Adagrad lr=0.5 eps=1e-10)", R"("run/rule":"Adagrad lr=0.5)"));
   SparseFit unbroken;
   SparseFit resumed;
   resumed.theta.assign(resumed.theta.size(), 9);

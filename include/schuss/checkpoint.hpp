@@ -17,7 +17,7 @@ struct SaveOptions {
 };
 
 struct LoadOptions {
-  /// Turn it off to keep your weights even if the checkpoint has its own.
+  /// Turn it off to keep your weights. It must be off for a checkpoint that has none.
   bool params = true;
   /// Becomes the scaler that was saved.
   LossScaler* scaler = nullptr;

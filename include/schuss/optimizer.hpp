@@ -176,7 +176,7 @@ class SCHUSS_API Optimizer {
   void save(const std::filesystem::path& path, const SaveOptions& options = {}) const;
   std::vector<std::byte> save_to_buffer(const SaveOptions& options = {}) const;
 
-  /// Takes the options, counts and state of a checkpoint, and its parameters if it has them. Its
+  /// Takes the options, counts, state and parameters of a checkpoint. Its
   /// tensors must match these by name, size, formats and group. Returns SaveOptions::note.
   std::string load(const std::filesystem::path& path, const LoadOptions& options = {});
   std::string load_from_buffer(std::span<const std::byte> buffer, const LoadOptions& options = {});

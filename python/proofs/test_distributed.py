@@ -4,14 +4,13 @@ import os
 from datetime import timedelta
 
 import pytest
+import schuss.torch
 import torch
 import torch.distributed as dist
 import torch.distributed.checkpoint as dcp
 from torch.distributed.checkpoint.state_dict import get_state_dict, set_state_dict
 from torch.distributed.fsdp import fully_shard
 from torch.nn.parallel import DistributedDataParallel
-
-import schuss.torch
 
 # A large eps makes the step depend on the gradient's size, and so on the clipping.
 OPTIONS = {"lr": 0.05, "eps": 0.1}

@@ -8,10 +8,9 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import pytest
+import schuss.torch
 import torch
 import transformers
-
-import schuss.torch
 
 MODEL, STEPS, BATCH, LENGTH = "distilbert/distilgpt2", 200, 2, 64
 FORTUNES = Path("/usr/share/games/fortunes")
@@ -83,9 +82,8 @@ def test_the_loss_follows_pytorchs(tmp_path):
             losses, seconds, peak = process.submit(fine_tune, str(tmp_path), options).result()
         curves.append(losses)
         gap = max(abs(a / b - 1) for a, b in zip(losses, curves[0], strict=True))
-        print(
-            f"| {label} | {statistics.mean(losses[-20:]):.4f} | {gap:.4%} | {seconds * 1e3:.0f} | {peak / 1e9:.2f} |"
-        )
+        last = statistics.mean(losses[-20:])
+        print(f"| {label} | {last:.4f} | {gap:.4%} | {seconds * 1e3:.0f} | {peak / 1e9:.2f} |")
     reference, exact, compact = curves
     assert len(reference) == STEPS
     assert statistics.mean(reference[-20:]) < statistics.mean(reference[:20])

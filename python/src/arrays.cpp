@@ -56,6 +56,9 @@ ArrayView view_beside(const char* name, const Array& array, const Array& params)
 
 Bound bound_beside(const char* name, const BoundArgument& bound, const Array& params) {
   if (const auto* number = std::get_if<double>(&bound)) return *number;
+  // NumPy's scalars arrive as arrays.
+  if (std::get<Array>(bound).ndim() == 0)
+    return static_cast<double>(nb::float_(nb::cast(std::get<Array>(bound))));
   return view_beside(name, std::get<Array>(bound), params);
 }
 

@@ -89,6 +89,17 @@ Report fit_model(const Model& model, const Array& theta, const Rule& rule,
   return without_gil([&] { return minimize(model.linear(), parameters, rule, options); });
 }
 
+/// Converts a callback's result as float() or bool() does, so that NumPy's scalars will do.
+template <class Result, class PythonType, class... Arguments>
+std::function<Result(Arguments...)> converting(
+    const std::optional<std::function<nb::object(Arguments...)>>& callback) {
+  if (!callback) return {};
+  return [&callback](const Arguments&... arguments) {
+    const nb::gil_scoped_acquire gil;
+    return static_cast<Result>(PythonType(nb::handle((*callback)(arguments...))));
+  };
+}
+
 /// Binds a form of minimize that takes Front, then theta, the rule and the options.
 template <class... Front>
 void bind_minimize(nb::module_& module, auto fit, const char* doc, const auto&... names) {
@@ -100,11 +111,11 @@ void bind_minimize(nb::module_& module, auto fit, const char* doc, const auto&..
                          const BoundArgument& lower, const BoundArgument& upper,
                          std::int64_t max_steps, double max_seconds,
                          std::optional<double> tolerance,
-                         const std::optional<std::function<double()>>& validation,
+                         const std::optional<std::function<nb::object()>>& validation,
                          std::int64_t patience,
                          const std::optional<std::function<void(Report)>>& on_epoch,
-                         const std::optional<std::function<bool(Report)>>& stop_when, bool progress,
-                         std::int64_t threads, std::int64_t shards,
+                         const std::optional<std::function<nb::object(Report)>>& stop_when,
+                         bool progress, std::int64_t threads, std::int64_t shards,
                          const std::optional<std::filesystem::path>& checkpoint,
                          double checkpoint_seconds, std::int64_t checkpoint_steps) {
     Signals signals;
@@ -125,10 +136,10 @@ void bind_minimize(nb::module_& module, auto fit, const char* doc, const auto&..
                             .max_steps = max_steps,
                             .max_seconds = max_seconds,
                             .tolerance = tolerance,
-                            .validation = validation.value_or(nullptr),
+                            .validation = converting<double, nb::float_>(validation),
                             .patience = patience,
                             .on_epoch = on_epoch.value_or(nullptr),
-                            .stop_when = stop_when.value_or(nullptr),
+                            .stop_when = converting<bool, nb::bool_>(stop_when),
                             .progress = progress ? stderr : nullptr,
                             .threads = threads,
                             .shards = shards,

@@ -143,6 +143,29 @@ class TorchBinding {
   /// The arrays that the call after `refresh` writes.
   const nb::list& written() const { return written_; }
 
+  /// For Python's garbage collector: a parameter may refer to its optimizer.
+  static int traverse(PyObject* object, visitproc visit, void* context) {
+    int status = visit(reinterpret_cast<PyObject*>(Py_TYPE(object)), context);
+    if (!nb::inst_ready(object)) return status;
+    const auto see = [&](nb::handle held) {
+      if (status == 0 && held.is_valid()) status = visit(held.ptr(), context);
+    };
+    const TorchBinding& self = *nb::inst_ptr<TorchBinding>(object);
+    see(self.written_);
+    self.states_.for_each(see);
+    for (const std::vector<Listed>& group : self.groups_) {
+      for (const Listed& listed : group) see(listed.param);
+    }
+    for (const Entry& entry : self.entries_) {
+      for (const nb::handle held :
+           std::array<nb::handle, 4>{entry.slot, entry.stepped, entry.state, entry.gradient.owner})
+        see(held);
+      entry.snapshot.for_each(see);
+      for (const Watched& watched : entry.watched) see(watched.tensor);
+    }
+    return status;
+  }
+
  private:
   struct Listed {
     static constexpr std::int64_t idle = -1;
@@ -216,10 +239,16 @@ class TorchBinding {
     return true;
   }
 
+  /// By a flag that DLPack does not show. Such a tensor is an imaginary part, so with more than one
+  /// element its strides give it away.
+  static bool is_negated(const nb::object& grad, const TensorView& view) {
+    return view.size == 1 && nb::cast<bool>(grad.attr("is_neg")());
+  }
+
   bool take_gradient(Entry& entry, const nb::object& grad) {
     if (!entry.adapts && grad.type().is(tensor_type_)) {
       const std::optional<TensorView> view = read_(grad);
-      if (view && view->layout == entry.layout && view->aligned()) {
+      if (view && view->layout == entry.layout && view->addressable() && !is_negated(grad, *view)) {
         entry.gradient = {grad, read_only(*view), {}};
         return true;
       }
@@ -258,7 +287,9 @@ class TorchBinding {
 
 void bind_torch(nb::module_& module) {
   using Self = TorchBinding;
-  nb::class_<Self>(module, "TorchBinding", "For schuss.torch alone.")
+  static std::array slots{PyType_Slot{Py_tp_traverse, reinterpret_cast<void*>(Self::traverse)},
+                          PyType_Slot{}};
+  nb::class_<Self>(module, "TorchBinding", "For schuss.torch alone.", nb::type_slots(slots.data()))
       .def(nb::init<nb::handle, const Rules&, std::int64_t, bool>())
       .def("pass_over", &Self::pass_over)
       .def("add", &Self::add, "group"_a, "slot"_a, "state"_a, "arrays"_a, "master"_a.none(),

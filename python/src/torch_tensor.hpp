@@ -17,8 +17,10 @@ struct TensorView {
 
   bool operator==(const TensorView&) const = default;
 
-  bool aligned() const {
-    return reinterpret_cast<std::uintptr_t>(data) % std::max(type.bits / 8U, 1U) == 0;
+  /// Not so where it is misaligned, or is a stand-in with no memory.
+  bool addressable() const {
+    return data != nullptr &&
+           reinterpret_cast<std::uintptr_t>(data) % std::max(type.bits / 8U, 1U) == 0;
   }
 
   /// A complex element is two floats, and bytes are q8 blocks. None for any other type.
@@ -85,6 +87,13 @@ class DictSnapshot {
   DictSnapshot() = default;
   explicit DictSnapshot(const nb::dict& dict) {
     for (const auto& [key, value] : dict) items_.emplace_back(nb::borrow(key), nb::borrow(value));
+  }
+
+  void for_each(auto visit) const {
+    for (const auto& [key, value] : items_) {
+      visit(key);
+      visit(value);
+    }
   }
 
   bool matches(const nb::dict& dict) const {

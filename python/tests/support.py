@@ -1,6 +1,5 @@
-import torch
-
 import schuss
+import torch
 
 RULES = [rule.name for rule in schuss.all_rules()]
 

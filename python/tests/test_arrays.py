@@ -10,9 +10,8 @@ from importlib.resources import files
 
 import numpy as np
 import pytest
-import scipy.sparse
-
 import schuss
+import scipy.sparse
 
 
 @pytest.fixture
@@ -145,7 +144,8 @@ def test_an_objective_in_python(data, dtype):
         shards=2,
         schedule=lambda steps: 0.995**steps,
         on_epoch=lambda report: epochs.append(report.epochs),
-        stop_when=lambda report: report.loss < 1e-8,
+        stop_when=lambda report: np.float64(report.loss) < 1e-8,
+        upper=np.float32(100),
         max_steps=5000,
     )
     assert report.reason == "callback"

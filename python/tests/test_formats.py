@@ -6,11 +6,11 @@ import io
 import pickle
 
 import pytest
-import torch
-from support import RULES, assert_close, assert_same, clones, parameters, set_gradients, train
-
 import schuss
 import schuss.torch
+import torch
+
+from support import RULES, assert_close, assert_same, clones, parameters, set_gradients, train
 
 STORAGES = [
     (torch.float32, {}),
@@ -200,3 +200,18 @@ def test_state_of_another_shape_is_refused_and_changes_nothing():
         target.load_state_dict(source.state_dict())
     assert target.param_groups[0]["lr"] == 1e-3
     assert_same(target.state_dict()["state"], before["state"])
+
+
+@pytest.mark.parametrize(
+    ("make", "shape", "message"),
+    [
+        (lambda p: schuss.torch.Adam(p, state_format="q8"), (99,), r"is for shape \(99,\)"),
+        (torch.optim.Adamax, (100,), "lacks exp_avg_sq"),
+        (lambda p: torch.optim.SGD(p, momentum=0.9), (100,), "lacks exp_avg"),
+    ],
+)
+def test_state_of_another_rule_or_in_blocks_of_another_shape_is_refused(make, shape, message):
+    source = make(parameters(shapes=[shape]))
+    train(source, 0, 1)
+    with pytest.raises(ValueError, match=message):
+        schuss.torch.Adam(parameters(shapes=[(100,)])).load_state_dict(source.state_dict())

@@ -1,19 +1,20 @@
 """What training frameworks do to an optimizer."""
 
+import gc
 import subprocess
 import sys
 import weakref
 
 import pytest
+import schuss
+import schuss.torch
 import torch
-from support import assert_close, assert_same, clones, parameters, set_gradients, train
 from torch.distributed.checkpoint.state_dict import (
     get_optimizer_state_dict,
     set_optimizer_state_dict,
 )
 
-import schuss
-import schuss.torch
+from support import assert_close, assert_same, clones, parameters, set_gradients, train
 
 
 def same_as_torch(scenario):
@@ -217,3 +218,47 @@ assert schuss.default_threads() <= 3
 assert len(set(re.findall(r"/\\S*/lib[gi]?omp[^/\\s]*", open("/proc/self/maps").read()))) == 1
 """
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+def test_gradients_whose_memory_does_not_hold_their_values():
+    results = []
+    for module in (schuss.torch, torch.optim):
+        negated, zero = torch.tensor(2.0, requires_grad=True), torch.ones(3, requires_grad=True)
+        (torch.complex(torch.tensor(1.0), negated).conj() * (1 + 3j)).real.backward()
+        zero.sgn().sum().backward()
+        module.SGD([negated, zero], lr=0.1, foreach=False).step()
+        results.append([negated, zero])
+    assert_close(*results)
+
+
+def test_an_idle_parameter_may_be_offloaded():
+    def scenario(optimizer, params):
+        train(optimizer, 0, 2)
+        kept, params[0].grad, params[0].data = params[0].data, None, torch.empty(0)
+        optimizer.step()
+        assert optimizer.state_dict()["state"][0]["exp_avg"].shape == kept.shape
+        params[0].data = kept
+
+    same_as_torch(scenario)
+
+
+def test_a_parameter_may_refer_to_its_optimizer():
+    optimizer = schuss.torch.Adam(parameters())
+    train(optimizer, 0, 1)[0].optimizer = optimizer
+    alive = weakref.ref(optimizer)
+    del optimizer
+    gc.collect()
+    assert alive() is None
+
+
+def test_stepping_in_backward_with_unfrozen_parameters_and_a_new_optimizer():
+    param = torch.zeros(1)
+    old = schuss.torch.SGD([param], lr=1, step_in_backward=True)
+    param.requires_grad_()
+    for _ in range(3):
+        param.sum().backward()
+        old.step()
+    new = schuss.torch.SGD([param], lr=0.5, step_in_backward=True)
+    param.sum().backward()
+    new.step()
+    assert param.item() == -3.5

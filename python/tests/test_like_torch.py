@@ -4,10 +4,10 @@ import copy
 import inspect
 
 import pytest
-import torch
-from support import assert_close, clones, parameters, set_gradients, train
-
 import schuss.torch
+import torch
+
+from support import assert_close, clones, parameters, set_gradients, train
 
 CASES = [
     ("SGD", {}),

@@ -1,10 +1,9 @@
 """The safetensors package opens checkpoints, and finds what the manual says."""
 
 import numpy as np
+import schuss
 import torch
 from safetensors import safe_open
-
-import schuss
 
 
 def test_an_optimizers_checkpoint(tmp_path):

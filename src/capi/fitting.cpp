@@ -102,7 +102,7 @@ MinimizeOptions minimize_options(const schuss_minimize_options* given) {
 
 void store(const BatchResult& from, schuss_batch_result* result) {
   if (result != nullptr)
-    *result = {from.loss, from.trouble ? static_cast<int32_t>(*from.trouble) : 0};
+    *result = {from.loss, from.trouble ? static_cast<int32_t>(*from.trouble) : 0, {}};
 }
 
 }  // namespace

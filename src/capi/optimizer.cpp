@@ -40,7 +40,7 @@ ParallelFor pool_of(const schuss_optimizer_options& o) {
 }
 
 void store(const StepResult& from, schuss_step_result* result) {
-  if (result != nullptr) *result = {from.skipped, from.grad_norm, from.nonfinite};
+  if (result != nullptr) *result = {from.skipped, from.grad_norm, from.nonfinite, {}};
 }
 
 SaveOptions save_options(const schuss_checkpoint_options* given) {

@@ -9,6 +9,7 @@
 #include <exception>
 #include <utility>
 
+#include "runtime/storage.hpp"
 #include "support/check.hpp"
 
 namespace schuss::detail {
@@ -142,10 +143,12 @@ void ArchiveReader::verify() {
 
   std::vector<std::uint64_t> hashes((hashed + block_bytes - 1) / block_bytes);
   share_out(hashed, [&](std::size_t part, std::size_t parts) {
-    std::vector<std::byte> block;
+    // Aligned, since some CPUs copy slowly to an address that is a few bytes off its source.
+    const ZeroedBytes room(std::min<std::uint64_t>(block_bytes, hashed));
     for (std::size_t i = share_begin(hashes.size(), part, parts);
          i < share_begin(hashes.size(), part + 1, parts); ++i) {
-      block.resize(std::min<std::uint64_t>(block_bytes, hashed - i * block_bytes));
+      const std::span block(room.data(),
+                            std::min<std::uint64_t>(block_bytes, hashed - i * block_bytes));
       source_.read(i * block_bytes, block);
       hashes[i] = hash(block);
     }

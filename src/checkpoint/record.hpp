@@ -80,6 +80,9 @@ class Record {
   /// Lets a load ignore the entries whose keys begin like this. It refuses any other that is left.
   void pass_over(const std::string& prefix);
 
+  /// A load does this after the list in any case.
+  void refuse_leftovers() const;
+
   /// Runs when a load has read its arrays, in the order given. It must not throw.
   void then(std::function<void()> assign);
 
@@ -104,7 +107,6 @@ class Record {
   static void read(const std::string& name, Source source, const Threads& threads,
                    const Describe& describe);
   StoredArray& stored_array(const std::string& key);
-  void refuse_leftovers() const;
 
   Header& header_;
   bool loading_;

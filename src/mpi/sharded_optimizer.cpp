@@ -26,6 +26,10 @@ MutableArray part_of(const ArrayView& array, const Shard& shard) {
   return {data + shard.begin * item_bytes(array.format()), shard.end - shard.begin, array.format()};
 }
 
+MutableArray params_of(const Tensor& tensor) {
+  return {tensor.operands.params, tensor.operands.size, tensor.operands.param_format};
+}
+
 /// The options of one piece of a tensor. Its copy is written for the whole, after the gather.
 TensorOptions part_of(TensorOptions options, const Shard& shard) {
   options.copy = {};
@@ -70,21 +74,38 @@ class ShardedOptimizer::Implementation {
  public:
   explicit Implementation(MPI_Comm comm) : world(comm) {}
 
-  /// Gives this rank its piece of each tensor, if that is still to do.
+  /// Runs `body` on all ranks with the state split. If it fails, more tensors may still be added.
+  template <class Body>
+  void with_state(const std::string& what, Body body) {
+    const bool was_split = is_split;
+    try {
+      world.together([&] {
+        world.require_same(what);
+        if (!was_split) split();
+        body();
+      });
+    } catch (...) {
+      if (is_split && !was_split) {
+        shards = fresh_shards();
+        traffic.reset();
+        is_split = false;
+      }
+      throw;
+    }
+  }
+
+  /// Gives this rank its piece of each tensor.
   void split() {
-    if (is_split) return;
     Engine made = fresh_shards();
     partition = Partition(wholes->tensors, world.size());
     for (std::size_t index = 0; index < wholes->tensors.size(); ++index) {
       const Tensor& whole = wholes->tensors[index];
       const Shard shard = partition.shard(world.rank(), index);
-      const MutableArray params(whole.operands.params, whole.operands.size,
-                                whole.operands.param_format);
+      const MutableArray params = params_of(whole);
       made.add(whole.name, part_of(params, shard), part_of(whole.gradient, shard),
                part_of(tensor_options[index], shard), Part{shard.begin, params.size()});
     }
     world.meet({});
-    if (!shards->training) made.eval();
     shards.emplace(std::move(made));
     is_split = true;
   }
@@ -134,6 +155,7 @@ class ShardedOptimizer::Implementation {
     Engine made(shards->groups[0].given, {options.threads, options.seed});
     for (const Group& group : std::span(shards->groups).subspan(1)) made.add_group(group.given);
     made.set_lr_factor(shards->lr_factor());
+    if (!shards->training) made.eval();
     return made;
   }
 
@@ -195,7 +217,8 @@ std::int64_t ShardedOptimizer::add(std::string_view name, MutableArray params, M
                       .copy = o.copy,
                       .lower = o.lower,
                       .upper = o.upper,
-                      .row_size = o.row_size});
+                      .row_size = o.row_size},
+                     {}, [&] { self.world.meet({}); });
   });
   return std::ssize(self.wholes->tensors) - 1;
 }
@@ -205,7 +228,13 @@ void ShardedOptimizer::set_gradient(TensorKey tensor, MutableArray grads) {
   self.world.together([&] {
     const std::size_t index = self.wholes->find(tensor);
     const ArrayView old = self.wholes->tensors[index].gradient;
-    self.wholes->set_gradient(index, grads);
+    try {
+      self.wholes->set_gradient(index, grads);
+      self.world.meet({});
+    } catch (...) {
+      self.wholes->set_gradient(index, old);
+      throw;
+    }
     if (old.present() != grads.present() || old.format() != grads.format()) self.traffic.reset();
     if (self.is_split)
       self.shards->set_gradient(index,
@@ -215,18 +244,18 @@ void ShardedOptimizer::set_gradient(TensorKey tensor, MutableArray grads) {
 
 StepResult ShardedOptimizer::step(const StepOptions& options) {
   Implementation& self = *self_;
+  std::string lines = "a step\n" + in_words(options);
+  for (const Tensor& whole : self.wholes->tensors) {
+    lines += text_of("gradient of \"", whole.name, "\" ",
+                     whole.active() ? name_of(whole.gradient.format()) : "absent", "\n");
+    if (!self.is_split)
+      lines += text_of("\"", whole.name, "\" with values that hash to ", hash_of(params_of(whole)),
+                       "\n");
+  }
   StepResult result;
-  self.world.together([&] {
-    std::string lines = "a step\n" + in_words(options);
-    for (const Tensor& whole : self.wholes->tensors)
-      lines.append("gradient of \"")
-          .append(whole.name)
-          .append("\" ")
-          .append(whole.active() ? name_of(whole.gradient.format()) : "absent") += '\n';
-    self.world.require_same(lines);
+  self.with_state(lines, [&] {
     check_options(options);
     self.wholes->plan();
-    self.split();
     if (!self.traffic)
       self.traffic.emplace(self.world, self.wholes->tensors, self.partition,
                            static_cast<std::size_t>(self.options.bucket), false);
@@ -275,9 +304,10 @@ void ShardedOptimizer::train() { self_->steer("train", std::mem_fn(&Engine::trai
 
 void ShardedOptimizer::save(const std::filesystem::path& path, const SaveOptions& options) {
   Implementation& self = *self_;
-  self.world.together([&] {
-    self.world.require_same(options.params ? "a save with params" : "a save without params");
-    self.split();
+  self.with_state("a save", [&] {
+    // The ranks' arrays must pair up. The note and the scaler are rank 0's alone.
+    self.world.require_same(
+        Record::outline([&](Record& record) { self.shards->describe(record, options.params); }));
     std::optional<AtomicFile> file;
     if (self.world.rank() == 0) file.emplace(path);
     Record::write([&](Record& record) { describe_for_save(record, *self.shards, options); },
@@ -293,16 +323,17 @@ void ShardedOptimizer::save(const std::filesystem::path& path, const SaveOptions
 std::string ShardedOptimizer::load(const std::filesystem::path& path, const LoadOptions& options) {
   Implementation& self = *self_;
   std::string note;
-  self.world.together([&] {
-    self.world.require_same(text_of("a load with params ", int{options.params}, " and scaler ",
-                                    int{options.scaler != nullptr}));
-    self.split();
-    Record::load(path, self.shards->threads, [&](Record& record) {
-      note = describe_for_load(record, *self.shards, options);
-      self.world.require_same(text_of("a file with the checksum ", record.checksum()));
-    });
-    self.gather();
-  });
+  self.with_state(
+      text_of("a load with params ", int{options.params}, " and scaler ",
+              int{options.scaler != nullptr}),
+      [&] {
+        Record::load(path, self.shards->threads, [&](Record& record) {
+          note = describe_for_load(record, *self.shards, options);
+          record.refuse_leftovers();
+          self.world.require_same(text_of("a file with the checksum ", record.checksum()));
+        });
+        self.gather();
+      });
   return note;
 }
 

@@ -87,7 +87,9 @@ void describe_tensor(Record& record, Tensor& tensor, Clock& clock, const Group& 
   if (operands.average != nullptr)
     record.number("average_gain/" + name, operands.average_gain, 0, 1);
 
-  if (with_params && record.has("params/" + name, true))
+  if (with_params && !record.has("params/" + name, true))
+    fail("it was saved without the parameters; restore them yourself, and set params to false");
+  if (with_params)
     describe_array(record, tensor, "params/",
                    {operands.params, operands.size, operands.param_format});
   for (const auto& [array_name, array, per_row] : tensor.state_arrays(group.layout))

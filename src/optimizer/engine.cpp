@@ -123,7 +123,8 @@ void Engine::check_clear_of_bounds(const char* name, const ArrayView& array) con
 }
 
 std::size_t Engine::add(std::string_view name, MutableArray params, ArrayView grads,
-                        const TensorOptions& options, std::optional<Part> part) {
+                        const TensorOptions& options, std::optional<Part> part,
+                        const std::function<void()>& last_check) {
   if (names_.contains(name))
     fail("the name \"", name, "\" is a duplicate; each tensor must have its own");
   const std::size_t index = tensors.size();
@@ -147,6 +148,7 @@ std::size_t Engine::add(std::string_view name, MutableArray params, ArrayView gr
     return made;
   });
 
+  if (last_check) last_check();
   plan_is_stale_ = true;
   make_room(tensors);
   make_room(clocks);

@@ -39,7 +39,8 @@ class Engine {
 
   std::size_t add_group(const Rule& rule);
   std::size_t add(std::string_view name, MutableArray params, ArrayView grads,
-                  const TensorOptions& options, std::optional<Part> part = {});
+                  const TensorOptions& options, std::optional<Part> part = {},
+                  const std::function<void()>& last_check = {});
   void set_gradient(std::size_t index, ArrayView grads);
   void set_sparse_gradient(std::size_t index, Indices rows, ArrayView values);
   void set_lr_factor(double factor);

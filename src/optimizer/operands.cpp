@@ -173,6 +173,11 @@ Extent extent_of(const ArrayView& array) {
   return {begin, begin + array.size() * item_bytes(array.format())};
 }
 
+std::size_t hash_of(const ArrayView& array) {
+  return std::hash<std::string_view>()(
+      {static_cast<const char*>(array.data()), array.size() * item_bytes(array.format())});
+}
+
 double value_at(const void* array, Format format, std::size_t index) {
   const auto read = [&](auto value) {
     std::memcpy(&value, static_cast<const char*>(array) + index * sizeof value, sizeof value);

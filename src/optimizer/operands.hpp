@@ -22,6 +22,8 @@ struct Extent {
 };
 
 Extent extent_of(const ArrayView& array);
+/// Of its bytes, to compare it between processes.
+std::size_t hash_of(const ArrayView& array);
 
 /// Refuses an array that cannot hold parameters or gradients.
 void check_floats(const char* name, const ArrayView& array);

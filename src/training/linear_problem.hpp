@@ -34,7 +34,7 @@ class LinearProblem final : public Problem {
   std::size_t weight_count() const { return shape_.outputs * shape_.features; }
   bool has_intercept() const { return model_.options_.intercept; }
   double l2() const { return model_.options_.l2; }
-  /// What tells this model from others, short of its data.
+  /// What tells this model from others, short of its data. Checkpoints hold this very text.
   std::string in_words() const;
   /// Tells different data apart, cheaply.
   std::size_t hash_of_first_rows() const;

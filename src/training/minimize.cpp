@@ -43,11 +43,6 @@ std::int64_t checked_epochs(const MinimizeOptions& options) {
   return options.epochs;
 }
 
-std::size_t hash_of(const ArrayView& array) {
-  return std::hash<std::string_view>()(
-      {static_cast<const char*>(array.data()), array.size() * item_bytes(array.format())});
-}
-
 TrainerOptions trainer_options(const MinimizeOptions& o) {
   // By reference, so that a schedule with state of its own keeps it.
   return {o.reduction, o.schedule ? Schedule(std::cref(o.schedule)) : Schedule(),
@@ -190,6 +185,9 @@ class Loop {
     if (options_.on_epoch) options_.on_epoch(report_);
     called_off_ = anywhere(options_.stop_when && options_.stop_when(report_));
     engine.train();
+    if (peers_ != nullptr)
+      peers_->require_same(text_of("parameters that hash to ", hash_of(session_.descent().theta),
+                                   " after the callbacks"));
     if (options_.plateau) session_.set_plateau_factor(plateau_.observe(watched));
     stopping_.observe(watched);
   }
@@ -214,6 +212,7 @@ class Loop {
     if (!anywhere(std::filesystem::exists(options_.checkpoint, unknown) || unknown)) return false;
     Record::load(options_.checkpoint, session_.descent().engine.threads, [&](Record& record) {
       describe_run(record, problem);
+      record.refuse_leftovers();
       if (peers_ != nullptr)
         peers_->require_same(text_of("a file with the checksum ", record.checksum()));
     });

@@ -63,7 +63,10 @@ void Session::start() {
 void Session::describe(Record& record) {
   const TrainerOptions& options = descent_.options;
   if (!record.has("run/rule", true)) fail("it does not match: an Optimizer saved it");
-  record.fixed("run/rule", to_string(descent_.engine.groups[0].given));
+  // Read and written again, since a later release may spell the same rule with more options.
+  const std::string rule = to_string(descent_.engine.groups[0].given);
+  if (const std::string saved = to_string(parse_rule(record.text("run/rule", rule))); saved != rule)
+    fail("it does not match: \"run/rule\" is ", saved, " there and ", rule, " here");
   record.fixed("run/reduction", options.reduction == Reduction::mean ? "mean" : "sum");
   record.fixed("run/schedule", options.schedule ? "1" : "0");
   record.fixed("run/max_norm", options.max_norm);

@@ -172,6 +172,9 @@ TEST_CASE("ranks that disagree are told on what") {
   CHECK_REFUSED(mpi::minimize(MPI_COMM_WORLD, LeastSquares(x, 2, y), theta, SGD{}),
                 "Data::replicated whose first rows");
   CHECK(theta == Floats(3, 1));
+  const auto prune = [&](const Report&) { theta[0] = static_cast<float>(odd); };
+  CHECK_REFUSED(mpi::minimize(MPI_COMM_WORLD, problem, 20, theta, SGD{}, {.on_epoch = prune}),
+                "after the callbacks");
 }
 
 TEST_CASE("a run passes between the ranks and one process through its checkpoint") {

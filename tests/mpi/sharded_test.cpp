@@ -198,6 +198,11 @@ TEST_CASE("ranks that disagree, or one that is refused, give all an error and ch
   CHECK_REFUSED(net.optimizer.add("more", more, more_grads, {.state = StateFormat::f64}),
                 "state is f64");
   CHECK_REFUSED(net.optimizer.set_rule(Adam{.lr = is_last_rank() ? -1.0 : 1}), "lr is -1");
+  CHECK_REFUSED(
+      net.optimizer.add("more", more, std::span(more_grads).first(is_last_rank() ? 3 : 4)),
+      "grads has size 3");
+  CHECK_REFUSED(net.optimizer.load(Folder() / "absent"), "No such file");
+  net.optimizer.add("more", more, more_grads);
   net.step(0);
   const Floats before = net.values();
   CHECK_REFUSED(net.optimizer.add("more", more, more_grads), "add must come before");
@@ -207,6 +212,9 @@ TEST_CASE("ranks that disagree, or one that is refused, give all an error and ch
   CHECK_REFUSED(
       sharded(Adam{}).optimizer.add("more", std::span(more).first(is_last_rank() ? 3 : 4), {}),
       "has tensor \"more\" of 3");
+  auto unlike = sharded(Adam{});
+  unlike.params[1].set(0, static_cast<float>(odd));
+  CHECK_REFUSED(unlike.step(0), "\"1\" with values that hash to");
   CHECK_REFUSED(net.optimizer.set_lr(odd), "has set_lr to 2");
   CHECK_REFUSED(net.step(1, {.max_norm = odd}), "has max_norm 2");
   net.optimizer.set_gradient("1", is_last_rank() ? MutableArray() : net.grads[1].view());

@@ -15,7 +15,8 @@
 
 typedef enum schuss_status {
   SCHUSS_OK = 0,
-  SCHUSS_REFUSED = 1,    /* Bad input. Nothing has changed. */
+  SCHUSS_REFUSED =
+      1, /* Bad input. Nothing has changed, but for the steps that a fit took before it met it. */
   SCHUSS_FILE_ERROR = 2, /* errno has the cause. */
   SCHUSS_OUT_OF_MEMORY = 3,
   SCHUSS_OBJECTIVE_FAILED = 4, /* Your objective returned something other than 0. */

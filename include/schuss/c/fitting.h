@@ -111,6 +111,7 @@ typedef struct schuss_trainer_options {
 typedef struct schuss_batch_result {
   double loss;
   int32_t trouble; /* 0, SCHUSS_STOP_NONFINITE_LOSS or SCHUSS_STOP_NONFINITE_GRADIENT. */
+  int64_t reserved[2];
 } schuss_batch_result;
 
 SCHUSS_C_API schuss_status schuss_trainer_create(schuss_array theta, const schuss_rule* rule,

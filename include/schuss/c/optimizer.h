@@ -46,6 +46,7 @@ typedef struct schuss_step_result {
   bool skipped;
   double grad_norm;
   int64_t nonfinite;
+  int64_t reserved[3];
 } schuss_step_result;
 
 SCHUSS_C_API schuss_status schuss_optimizer_create(const schuss_rule* rule,

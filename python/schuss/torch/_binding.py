@@ -91,7 +91,8 @@ class Binding:
         self._slots: list[Slot] = []
         # The indices of the tensors, by the process groups that they are split over.
         self._shards: dict[tuple[Any, ...], list[int]] = {}
-        self._new: list[Tensor] = []
+        # The parameters whose state this has made, and what their entries held before.
+        self._new: list[tuple[Tensor, State]] = []
         try:
             for number, own in enumerate(members):
                 self._add_group(number, own, states, counts_steps, with_gradients)
@@ -111,16 +112,25 @@ class Binding:
             # Also for a parameter with no gradient, so that all ranks make the same calls.
             shard = self._shards.setdefault(_process_groups(param), [])
             old = states.get(param)
-            known = bool(old) or (stateless and old is not None)
+            known = old is not None and (
+                stateless or "step" in old or old.get("momentum_buffer") is not None
+            )
             if id(param) in seen or not (known or (with_gradients and param.grad is not None)):
                 self._native.pass_over(number, param, id(param) in seen)
                 continue
-            seen.add(id(param))
-            slot = own.slot(index)
             if not known:
-                self._new.append(param)
+                self._new.append((param, dict(old or {})))
             state = states.setdefault(param, {})
-            found = conform(state, slot, own, counts_steps)
+            try:
+                slot = own.slot(index)
+                found = conform(state, slot, own, counts_steps)
+            except Error:
+                # As torch.optim does, let a parameter with no gradient be offloaded or resized.
+                if param.grad is not None or "train_mode" in own.group:
+                    raise
+                self._native.pass_over(number, param, False)
+                continue
+            seen.add(id(param))
             stream = (own.group["seed"] << 32) + own.offset + index
             shard.append(
                 self._native.add(
@@ -139,7 +149,10 @@ class Binding:
     def forget_new_state(self, states: States) -> None:
         """For a first step that was refused or skipped."""
         while self._new:
-            states.pop(self._new.pop(), None)
+            param, before = self._new.pop()
+            states.pop(param, None)
+            if before:
+                states[param] = before
 
     def refresh(self, members: list[Members], states: States, with_gradients: bool) -> bool:
         """Makes ready for a call. False if something has moved, and a new binding is needed."""

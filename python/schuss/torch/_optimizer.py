@@ -4,6 +4,7 @@ import math
 import warnings
 import weakref
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any, ClassVar, Literal, TypedDict, Unpack
 
@@ -11,6 +12,7 @@ import torch
 from torch import Tensor
 from torch.optim import optimizer as torch_optimizer
 from torch.optim.optimizer import ParamsT
+from torch.utils.weak import WeakIdKeyDictionary
 
 from .._core import Error, Rule
 from ._binding import Binding, Group, Members, States, conform
@@ -44,6 +46,8 @@ _RENAMED = {
     "decoupled_weight_decay": "decoupled",
     "initial_accumulator_value": "initial_accumulator",
 }
+# Each parameter's hook for step_in_backward. A new optimizer takes over from an old one.
+_HOOKS = WeakIdKeyDictionary()
 
 
 class _Kept:
@@ -129,8 +133,12 @@ class Optimizer(torch.optim.Optimizer):
             for own in members:
                 self._check(own.group)
             binding = Binding(members, states, self._counts_steps, with_gradients)
-            if not binding.refresh(members, states, with_gradients):
-                raise Error("the parameters or their state changed during the step")
+            try:
+                if not binding.refresh(members, states, with_gradients):
+                    raise Error("the parameters or their state changed during the step")
+            except BaseException:
+                binding.forget_new_state(states)
+                raise
         self._bindings[key] = binding
         return binding
 
@@ -171,10 +179,16 @@ class Optimizer(torch.optim.Optimizer):
         # GradScaler sets these two for the length of the call.
         found_inf, scale = getattr(self, "found_inf", None), getattr(self, "grad_scale", None)
         if self._in_backward and found_inf is not None:
-            raise Error("GradScaler needs every gradient first; step_in_backward must be False")
+            raise Error(
+                "step_in_backward has applied scaled gradients; it cannot go with GradScaler"
+            )
         if self._in_backward:
             self._hook_parameters()
-        if self.param_groups and not found_inf and self._has_gradients_left():
+            for number, group in enumerate(self.param_groups):
+                for index, param in enumerate(group["params"]):
+                    if param.grad is not None:
+                        self._step_parameter(param, number, index)
+        elif self.param_groups and not found_inf:
             self._update(
                 self._members(self.param_groups),
                 self.state,
@@ -182,11 +196,6 @@ class Optimizer(torch.optim.Optimizer):
                 None if scale is None else float(scale),
             )
         return loss
-
-    def _has_gradients_left(self) -> bool:
-        return not self._in_backward or any(
-            p.grad is not None for group in self.param_groups for p in group["params"]
-        )
 
     _observed_step = torch.compiler.disable(torch.optim.Optimizer.profile_hook_step(_step))
 
@@ -221,7 +230,10 @@ class Optimizer(torch.optim.Optimizer):
                 if param.requires_grad and id(param) not in self._hooked:
                     self._hooked.add(id(param))
                     hook = partial(_step_when_ready, weakref.ref(self), number, index)
-                    weakref.finalize(self, param.register_post_accumulate_grad_hook(hook).remove)
+                    if param in _HOOKS:
+                        _HOOKS[param].remove()
+                    _HOOKS[param] = param.register_post_accumulate_grad_hook(hook)
+                    weakref.finalize(self, _HOOKS[param].remove)
 
     def _step_parameter(self, param: Tensor, number: int, index: int) -> None:
         groups = self.param_groups
@@ -237,16 +249,19 @@ class Optimizer(torch.optim.Optimizer):
             del self.state[param]
         param.grad = None
 
-    def _conform(self, groups: list[Group], states: States) -> None:
+    def _conform(self, groups: list[Group], states: States, *ignored: type[Exception]) -> None:
         for own in self._members(groups):
             self._check(own.group)
             for index, param in enumerate(own.params):
-                if states.get(param):
-                    conform(states[param], own.slot(index), own, self._counts_steps)
+                state = states.get(param, {})
+                if "step" in state or state.get("momentum_buffer") is not None:
+                    with suppress(*ignored):
+                        conform(state, own.slot(index), own, self._counts_steps)
 
     def state_dict(self) -> dict[str, Any]:
         """As torch.optim's, with each group's state in the format that the group now asks for."""
-        self._conform(self.param_groups, self.state)
+        # State that no longer fits its parameter is saved as it is.
+        self._conform(self.param_groups, self.state, Error)
 
         def without_empty_entries(_: object, packed: dict[str, Any]) -> None:
             packed["state"] = {

@@ -30,6 +30,12 @@ def memory_order(tensor: Tensor) -> list[int]:
     return axes if tensor.is_contiguous() else sorted(axes, key=lambda axis: -tensor.stride()[axis])
 
 
+def _is_plain(tensor: Tensor) -> bool:
+    """Whether its memory holds its values."""
+    has_memory = tensor.data_ptr() != 0 or tensor.numel() == 0
+    return has_memory and not (tensor.is_conj() or tensor.is_neg())
+
+
 class Slot:
     def __init__(self, param: Tensor, name: str, row_wise: bool) -> None:
         self.param, self.name, self.sharded = param, name, is_sharded(param)
@@ -48,8 +54,8 @@ class Slot:
         self.row_size = self._row_size(1 if row_wise else self._row_axes) if self.by_rows else 1
         in_order = own if self.by_rows else own.permute(memory_order(own))
         # With gaps between its elements, it is stepped in a copy.
-        self.staged = not in_order.is_contiguous() or own.is_conj() or own.is_neg()
-        self.array = own.new_empty(own.shape) if self.staged else own
+        self.staged = not in_order.is_contiguous() or not _is_plain(own)
+        self.array = torch.empty(own.shape, dtype=own.dtype, device="cpu") if self.staged else own
 
     def _row_size(self, row_axes: int) -> int:
         floats = math.prod(self.param.shape[row_axes:]) * (2 if self.param.is_complex() else 1)
@@ -69,7 +75,12 @@ class Slot:
 
     def empty_like(self, dtype: torch.dtype) -> Tensor:
         order = torch.contiguous_format if self.staged else torch.preserve_format
-        return torch.empty_like(self.param, dtype=dtype, memory_format=order, requires_grad=False)
+        return torch.empty_like(
+            self.param if self.sharded else self.array,
+            dtype=dtype,
+            memory_format=order,
+            requires_grad=False,
+        )
 
     def lines_up(self, tensor: Tensor) -> bool:
         """Whether its elements lie in memory as those of `array` do."""
@@ -78,8 +89,8 @@ class Slot:
             own.layout == torch.strided
             and own.is_cpu
             and own.shape == self.array.shape
+            and _is_plain(own)
             and own.data_ptr() % own.itemsize == 0
-            and not (own.is_conj() or own.is_neg())
             and own.permute(memory_order(self.array)).is_contiguous()
         )
 
@@ -95,7 +106,9 @@ class Slot:
             grad = grad.to_dense()
         if grad.layout == torch.strided:
             lined_up = self.lines_up(grad)
-            return grad if lined_up else torch.empty_like(self.array).copy_(grad), None
+            return grad if lined_up else torch.empty_like(self.array, dtype=grad.dtype).copy_(
+                grad
+            ), None
         if self.row_wise and grad.sparse_dim() != 1:
             grad = grad.to_dense().to_sparse(1)
         if not self.by_rows or (grad.sparse_dim() != self._row_axes and not self.row_wise):

@@ -13,8 +13,10 @@ State = dict[str, Any]
 _DTYPES = {"f32": torch.float32, "f64": torch.float64, "bf16": torch.bfloat16}
 _MASTER_DTYPES = {torch.bfloat16: torch.int16, torch.float16: torch.float32}
 _Q8_ELEMENTS, _Q8_BYTES = 128, 132
-# q8 blocks run along memory. This entry has that order of the axes, unless it is the usual one.
-_Q8_ORDER = "q8_order"
+# q8 blocks run along memory. This entry has the parameter's shape, and then that order of its axes.
+_Q8_LAYOUT = "q8_layout"
+# A change of options may bring these in, in the middle of a run.
+_MAY_START_LATE = {"momentum_buffer", "max_exp_avg_sq", "grad_avg"}
 
 
 def conform_arrays(state: State, slot: Slot, rule: Rule, state_format: str) -> list[Tensor]:
@@ -24,9 +26,14 @@ def conform_arrays(state: State, slot: Slot, rule: Rule, state_format: str) -> l
     elif slot.param.is_complex():
         state_format = "f32"
     specs = rule.state_specs(state_format)
-    order = memory_order(slot.array)
-    usual = sorted(order)
-    saved_order = [int(axis) for axis in state.get(_Q8_ORDER, usual)]
+    missing = {key for key, _, _ in specs} - state.keys() - _MAY_START_LATE
+    if missing and state.keys() & {"step", "momentum_buffer"}:
+        raise Error(f"the state of {slot.name} lacks {min(missing)}; it must be {rule.name}'s")
+    shape, order = tuple(slot.array.shape), memory_order(slot.array)
+    layout = tuple(state.get(_Q8_LAYOUT, (*shape, *order)))
+    saved_shape, saved_order = layout[: len(layout) // 2], list(layout[len(layout) // 2 :])
+    if saved_shape != shape:
+        raise Error(f"the q8 state of {slot.name} is for shape {saved_shape}; it must be {shape}")
 
     arrays = {}
     for index, (key, kept_in, initial) in enumerate(specs):
@@ -47,10 +54,10 @@ def conform_arrays(state: State, slot: Slot, rule: Rule, state_format: str) -> l
             arrays[key] = _per_element(old, key, slot, dtype, initial)
 
     state.update(arrays)
-    if order != usual and any(kept_in == "q8" for _, kept_in, _ in specs):
-        state[_Q8_ORDER] = torch.tensor(order)
+    if any(kept_in == "q8" for _, kept_in, _ in specs):
+        state[_Q8_LAYOUT] = (*shape, *order)
     else:
-        state.pop(_Q8_ORDER, None)
+        state.pop(_Q8_LAYOUT, None)
     return list(arrays.values())
 
 

@@ -90,7 +90,8 @@ class ASGD(Optimizer):
         # PyTorch stores the next step's weight in the average. schuss has it from the step count.
         for group in self.param_groups:
             for state in filter(None, map(self.state.get, group["params"])):
-                state["mu"] = torch.tensor(1 / max(1, float(state["step"]) - group["t0"]))
+                if "step" in state:
+                    state["mu"] = torch.tensor(1 / max(1, float(state["step"]) - group["t0"]))
         return super().state_dict()
 
 
