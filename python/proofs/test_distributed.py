@@ -78,6 +78,8 @@ def compare_on_rank(rank, way, folder):
         (grad if way == "ddp" else grad.to_local())[0] = torch.nan
     with pytest.warns(schuss.torch.NonFiniteGradientWarning, match="skipped"):
         optimizer.step()
+    # Or gloo's thread may still be releasing the last tensor as Python exits.
+    dist.barrier()
     dist.destroy_process_group()
 
 
