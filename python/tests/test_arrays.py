@@ -164,7 +164,9 @@ def test_other_threads_run_during_a_fit_and_ctrl_c_stops_it(data, tmp_path):
             pass
         signal.raise_signal(signal.SIGINT)
 
+    # A process that was started in the background ignores the signal.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     threading.Thread(target=interrupt_once_it_runs, daemon=True).start()
     with pytest.raises(KeyboardInterrupt):
-        schuss.minimize(model, theta, schuss.SGD(), epochs=10**12, checkpoint=tmp_path / "run")
+        schuss.minimize(model, theta, schuss.SGD(), max_seconds=60, checkpoint=tmp_path / "run")
     assert (tmp_path / "run").exists()
