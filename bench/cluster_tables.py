@@ -11,6 +11,7 @@ import torch.distributed as dist
 from bridge import FOLDER
 from timing import header, row, timer_of
 from torch.distributed.optim import ZeroRedundancyOptimizer
+from torch.multiprocessing.spawn import spawn
 
 MPIRUN = Path(__file__).parent.parent / "tests/mpi/on_this_machine"
 TOTAL = 32 << 20
@@ -46,7 +47,7 @@ def zero_rank(rank: int, folder: str, tensors: int) -> None:
 
 def zero_seconds(tensors: int) -> float:
     with tempfile.TemporaryDirectory() as folder:
-        torch.multiprocessing.spawn(zero_rank, (folder, tensors), nprocs=2)  # type: ignore[attr-defined]
+        spawn(zero_rank, (folder, tensors), nprocs=2)
         return float(Path(folder, "seconds").read_text())
 
 
