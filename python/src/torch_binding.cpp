@@ -2,6 +2,8 @@
 //
 // Hosts replace and move tensors whenever they like. So each step first checks that all is where it
 // was, and if anything is not, schuss.torch makes a new binding.
+#include <cmath>
+
 #include "torch_tensor.hpp"
 
 namespace schuss::python {
@@ -226,7 +228,7 @@ class TorchBinding {
       if ((unwrap.is_valid() ? read_(unwrap(tensor)) : read_(tensor)) != view) return false;
     }
     if (const double* steps = entry.counters[0]) {
-      if (!(*steps >= 0 && *steps <= 0x1p53))
+      if (std::isnan(*steps) || *steps < 0 || *steps > 0x1p53)
         throw Error("state[\"step\"] is " + std::to_string(*steps) + "; it must be a count");
       const auto history = [&](std::size_t k) {
         return entry.counters[k] != nullptr ? *entry.counters[k] : 0;
