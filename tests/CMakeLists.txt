@@ -59,3 +59,8 @@ if(SCHUSS_MPI)
                          ENVIRONMENT "OMP_WAIT_POLICY=passive;ASAN_OPTIONS=detect_leaks=0")
   endforeach()
 endif()
+
+# Never built. It gives clang-tidy the flags for the outside projects' sources.
+add_library(schuss_consumers OBJECT EXCLUDE_FROM_ALL consumer/main.cpp consumer/mpi.cpp)
+target_link_libraries(schuss_consumers PRIVATE schuss $<TARGET_NAME_IF_EXISTS:schuss::mpi>)
+set_target_properties(schuss_consumers PROPERTIES CXX_EXTENSIONS OFF)
