@@ -103,7 +103,7 @@ endif()
 
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
   set(avx2 -mavx2 -mfma -mf16c)
-  # AVX-512 borrows the scalar loops of AVX2.
+  # A build for AVX-512 should not fall to scalar code on an older CPU.
   if(SCHUSS_TARGETS MATCHES avx)
     schuss_add_target(avx2 ${avx2})
   endif()

@@ -1,4 +1,4 @@
-set(suites capi checkpoint durability fused_step guard guest hosting large linear lookahead loop
+set(suites capi checkpoint durability fused_step guard guest hosting kernels large linear lookahead loop
            memory minimize optimizer peers precision resume rows rules runtime sampler schedule
            sequences update)
 list(TRANSFORM suites APPEND _test.cpp OUTPUT_VARIABLE sources)

@@ -1,10 +1,8 @@
-// Loads and stores of a tensor's arrays, in whatever formats they have.
-//
-// A Layout fixes formats at compile time or leaves them open. An open format costs a branch for
-// each vector, which is always predicted, so one kernel serves all the rarer mixes.
+// Loads and stores of a tensor's arrays, a vector at a time.
 #pragma once
 
 #include <limits>
+#include <tuple>
 #include <type_traits>
 
 #include "kernels/half_codecs.hpp"
@@ -15,117 +13,61 @@
 namespace schuss::detail {
 namespace {
 
-/// Parameters and gradients share a format. The options are bounds and the average.
-template <Format Params, bool Master, Format StateFormat, bool Options = false>
-struct FixedLayout {
-  static constexpr bool has_options = Options;
-  static constexpr bool q8 = StateFormat == Format::q8;
-  static constexpr Format params(const Operands&) { return Params; }
-  static constexpr Format grads(const Operands&) { return Params; }
-  static constexpr Format state(const Operands&) { return StateFormat; }
-  static constexpr bool has_master(const Operands&) { return Master; }
-};
+/// The type of an element, for the formats of parameters and gradients.
+template <Format F>
+using Item =
+    std::tuple_element_t<static_cast<std::size_t>(F), std::tuple<float, double, bf16, fp16>>;
 
-/// q8 state has a loop of its own shape, so that much is always fixed.
-template <bool Q8>
-struct OpenLayout {
-  static constexpr bool has_options = true;
-  static constexpr bool q8 = Q8;
-  static Format params(const Operands& operands) { return operands.param_format; }
-  static Format grads(const Operands& operands) { return operands.grad_format; }
-  static Format state(const Operands& operands) {
-    if constexpr (Q8) return Format::q8;
-    return operands.state_format == Format::bf16 ? Format::bf16 : Format::f32;
-  }
-  static bool has_master(const Operands& operands) { return operands.master != nullptr; }
-};
+template <Format F>
+using FormatTag = std::integral_constant<Format, F>;
 
-template <class V>
-constexpr bool is_double = std::is_same_v<typename V::Element, double>;
-
-/// From 16 bits to double. A whole vector of floats would read past the end, hence the padding.
-template <class V, class Half>
-V widen_twice(const Half* from) {
-  using Single = typename V::template With<float>;
-  Half padded[Single::width] = {};
-  __builtin_memcpy(padded, from, V::width * sizeof(Half));
-  float floats[Single::width];
-  Single::load(padded).store(floats);
-  return V::load(floats);
+/// Calls action(FormatTag) for a format that T can hold.
+template <class T>
+[[gnu::always_inline]] inline auto with_format(Format format, auto action) {
+  if (format == Format::bf16) return action(FormatTag<Format::bf16>());
+  if (format == Format::fp16) return action(FormatTag<Format::fp16>());
+  if (format == Format::f32) return action(FormatTag<Format::f32>());
+  return action(FormatOf<T>());
 }
 
-template <class V>
-[[gnu::always_inline]] inline V load_floats(const void* array, Format format, std::size_t i) {
-  if constexpr (is_double<V>) {
-    if (format == Format::f64) return V::load(element<double>(array, i));
-    if (format == Format::f32) return V::load(element<float>(array, i));
-    return format == Format::bf16 ? widen_twice<V>(element<bf16>(array, i))
-                                  : widen_twice<V>(element<fp16>(array, i));
+template <Format F, class V>
+[[gnu::always_inline]] inline V load_floats(const void* array, std::size_t i) {
+  return V::load(element<Item<F>>(array, i));
+}
+
+/// 16-bit formats are rounded stochastically.
+template <Format F, class V>
+[[gnu::always_inline]] inline void store_floats(void* array, std::size_t i, V value,
+                                                Noise<V>& noise) {
+  if constexpr (is_16_bit(F)) {
+    store_stochastic(element<Item<F>>(array, i), value, noise.next());
   } else {
-    if (format == Format::f32) return V::load(element<float>(array, i));
-    if (format == Format::bf16) return V::load(element<bf16>(array, i));
-    return V::load(element<fp16>(array, i));
+    value.store(element<Item<F>>(array, i));
   }
 }
 
-template <class V>
-void zero_floats(void* array, Format format, std::size_t i) {
-  if (is_16_bit(format)) {
-    __builtin_memset(element<bf16>(array, i), 0, V::width * sizeof(bf16));
-  } else {
-    V(0).store(element<typename V::Element>(array, i));
-  }
-}
+template <Format F>
+using MasterItem = std::conditional_t<F == Format::bf16, std::int16_t, float>;
 
-template <class Layout, class V>
+template <Format F, bool Master, class V>
 [[gnu::always_inline]] inline V load_params(const Operands& operands, std::size_t i) {
-  if constexpr (is_double<V>) {
-    return V::load(element<double>(operands.params, i));
+  if constexpr (Master) {
+    return load_master<V>(element<Item<F>>(operands.params, i),
+                          element<MasterItem<F>>(operands.master, i));
   } else {
-    if (!Layout::has_master(operands))
-      return load_floats<V>(operands.params, Layout::params(operands), i);
-    if (Layout::params(operands) == Format::bf16) {
-      return load_master<V>(element<bf16>(operands.params, i),
-                            element<std::int16_t>(operands.master, i));
-    }
-    return load_master<V>(element<fp16>(operands.params, i), element<float>(operands.master, i));
+    return load_floats<F, V>(operands.params, i);
   }
 }
 
-template <class Layout, class V>
+template <Format F, bool Master, class V>
 [[gnu::always_inline]] inline void store_params(const Operands& operands, std::size_t i, V p,
                                                 Noise<V>& noise) {
-  if constexpr (is_double<V>) {
-    p.store(element<double>(operands.params, i));
-  } else if (Layout::params(operands) == Format::f32) {
-    p.store(element<float>(operands.params, i));
-  } else if (Layout::params(operands) == Format::bf16) {
-    bf16* visible = element<bf16>(operands.params, i);
-    if (!Layout::has_master(operands)) return store_stochastic(visible, p, noise.next());
-    store_master(visible, element<std::int16_t>(operands.master, i), p);
+  if constexpr (Master) {
+    store_master(element<Item<F>>(operands.params, i), element<MasterItem<F>>(operands.master, i),
+                 p);
   } else {
-    fp16* visible = element<fp16>(operands.params, i);
-    if (!Layout::has_master(operands)) return store_stochastic(visible, p, noise.next());
-    store_master(visible, element<float>(operands.master, i), p);
+    store_floats<F>(operands.params, i, p, noise);
   }
-}
-
-/// State in f32, f64 or bf16.
-template <class V>
-V load_state(const void* array, Format format, std::size_t i) {
-  if constexpr (!is_double<V>) {
-    if (format == Format::bf16) return V::load(element<bf16>(array, i));
-  }
-  return V::load(element<typename V::Element>(array, i));
-}
-
-template <class V>
-void store_state(void* array, Format format, std::size_t i, V value, Noise<V>& noise) {
-  if constexpr (!is_double<V>) {
-    if (format == Format::bf16)
-      return store_stochastic(element<bf16>(array, i), value, noise.next());
-  }
-  value.store(element<typename V::Element>(array, i));
 }
 
 template <class V>

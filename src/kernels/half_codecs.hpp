@@ -3,7 +3,7 @@
 #pragma once
 
 #include <cstdint>
-#include <limits>
+#include <type_traits>
 
 #include "kernels/lanes.hpp"
 #include "schuss/half.hpp"
@@ -13,14 +13,19 @@ namespace {
 
 inline constexpr std::uint32_t sign_bit = 0x80000000;
 
+/// Rounding to bf16 could carry out of a NaN's payload, unless it comes through here.
+template <class Half, class V>
+V with_roundable_nan(V value) {
+  if constexpr (std::is_same_v<Half, fp16>) return value;
+  const V nan = float_of((bits_of(value) & BitsOf<V>(0xFFFF0000)) | BitsOf<V>(0x400000));
+  return select(value == value, value, nan);  // NOLINT(misc-redundant-expression)
+}
+
 template <class V>
 void store_nearest(bf16* to, V value) {
   using Bits = BitsOf<V>;
   const Bits bits = bits_of(value);
-  const V rounded = float_of(bits + Bits(0x7FFF) + ((bits >> 16) & Bits(1)));
-  const V quiet_nan = float_of(bits | Bits(0x400000));
-  bits_of(select(abs(value) <= V(std::numeric_limits<float>::infinity()), rounded, quiet_nan))
-      .store(to);
+  (bits + Bits(0x7FFF) + ((bits >> 16) & Bits(1))).store(to);
 }
 
 template <class V>

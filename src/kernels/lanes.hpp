@@ -11,6 +11,9 @@
 namespace schuss::detail {
 namespace {
 
+/// As many elements as several arrays can keep in L1 between one loop and the next.
+inline constexpr std::size_t tile_size = 1024;
+
 /// The 32-bit integers with as many lanes as V.
 template <class V>
 using BitsOf = typename V::template With<std::uint32_t>;

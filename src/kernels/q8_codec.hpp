@@ -10,6 +10,7 @@
 
 #include "kernels/half_codecs.hpp"
 #include "kernels/lanes.hpp"
+#include "rules/definition.hpp"
 #include "schuss/array.hpp"
 
 namespace schuss::detail {
@@ -18,11 +19,12 @@ namespace {
 /// The bits of 2.0f, the value of code 0. The exponent's low bits are zero, ready for a code's.
 inline constexpr std::uint32_t code_zero = 0x40000000;
 
+/// From 0 to 255.
 template <int Shift, class Bits>
 Bits round_to_code(Bits bits, Bits noise) {
   // The noise stays 8 float ulps short of either neighbour. Scaling's own rounding errors then
   // neither move a value that lies on a code nor push the largest past the top.
-  return (bits + ((noise & Bits((1 << Shift) - 16)) | Bits(8))) >> Shift;
+  return (bits + ((noise & Bits((1 << Shift) - 16)) | Bits(8 - code_zero))) >> Shift;
 }
 
 /// A sign and 16 octaves, shifted down by 2 so that code 0 is zero and small values are unbiased.
@@ -81,10 +83,11 @@ template <Storage Kind>
 using CodeFor = std::conditional_t<Kind == Storage::signed_average, SignedCode,
                                    PositiveCode<Kind == Storage::mean_square ? 32 : 16>>;
 
-template <class Code, class V>
-V load_q8(const void* blocks, std::size_t i) {
-  const auto* block = element<Q8Block>(blocks, i / Q8Block::size);
-  return Code::template decode<V>(block->codes.data() + i % Q8Block::size, block->scale);
+/// Calls action(Code()) with the code for this kind of array.
+[[gnu::always_inline]] inline void with_code(Storage storage, auto action) {
+  if (storage == Storage::signed_average) return action(SignedCode());
+  if (storage == Storage::mean_square) return action(CodeFor<Storage::mean_square>());
+  action(CodeFor<Storage::magnitude>());
 }
 
 /// Gives a block the scale for its largest magnitude. Returns the factor that encodes its values.

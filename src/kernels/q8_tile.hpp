@@ -1,5 +1,5 @@
-// q8 state where registers are short. There three short loops over a tile in L1, to decode,
-// step and encode, take a quarter less time than one long loop that spills.
+// q8 state through floats in L1. Where registers are short, three short loops, to decode, step and
+// encode, take a quarter less time than one long loop that spills.
 #pragma once
 
 #include "kernels/noise.hpp"
@@ -8,12 +8,10 @@
 namespace schuss::detail {
 namespace {
 
-/// One array's part of a tile, as floats. Sizes are in whole V.
+/// One array's part of a tile, as floats. Sizes are in whole blocks.
 template <class V>
 class Q8Tile {
  public:
-  static constexpr std::size_t capacity = 8 * Q8Block::size;
-
   Q8Tile() = default;
   explicit Q8Tile(float* values) : values_(values) {}
 
@@ -32,39 +30,43 @@ class Q8Tile {
                                                      float* values) {
     for (std::size_t at = 0; at < size; at += Q8Block::size, ++block) {
       const float scale = block->scale;
-      for_block(size - at, [&](std::size_t lane) {
+      for_block([&](std::size_t lane) {
         Code::template decode<V>(block->codes.data() + lane, scale).store(values + at + lane);
       });
     }
   }
 
-  /// `size` is at most `capacity`, and the values are finite.
+  /// `size` is at most `tile_size`, and the values are finite.
   template <class Code>
   [[gnu::flatten, gnu::noinline]] static void encode(const float* values, std::size_t size,
                                                      Noise<V> noise, Q8Block* blocks) {
     // All the scales come first, so that their long chains overlap.
-    float inverse_scales[capacity / Q8Block::size];
+    float inverse_scales[tile_size / Q8Block::size];
     for (std::size_t at = 0, number = 0; at < size; at += Q8Block::size, ++number) {
       V peak(0);
-      for_block(size - at, [&](std::size_t lane) {
+      for_block([&](std::size_t lane) {
         peak = max(peak, Code::magnitude(V::load(values + at + lane)));
       });
       inverse_scales[number] = fit_scale<Code>(blocks[number], largest_lane(peak));
     }
     for (std::size_t at = 0, number = 0; at < size; at += Q8Block::size, ++number) {
       const V inverse_scale(inverse_scales[number]);
-      for_block(size - at, [&](std::size_t lane) {
-        Code::encode(V::load(values + at + lane), inverse_scale, noise.next())
-            .store(blocks[number].codes.data() + lane);
-      });
+      for (std::size_t lane = 0; lane != Q8Block::size; lane += 4 * V::width) {
+        BitsOf<V> codes[4];
+#pragma GCC unroll 4
+        for (std::size_t k = 0; k < 4; ++k) {
+          codes[k] =
+              Code::encode(V::load(values + at + lane + k * V::width), inverse_scale, noise.next());
+        }
+        store_bytes(codes, blocks[number].codes.data() + lane);
+      }
     }
   }
 
  private:
-  [[gnu::always_inline]] static void for_block(std::size_t left, auto body) {
-    const std::size_t size = smaller(left, Q8Block::size);
+  [[gnu::always_inline]] static void for_block(auto body) {
 #pragma GCC unroll 4
-    for (std::size_t lane = 0; lane < size; lane += V::width) body(lane);
+    for (std::size_t lane = 0; lane != Q8Block::size; lane += V::width) body(lane);
   }
 
   float* values_;

@@ -1,8 +1,6 @@
 // Sums whose order depends on element indices alone, never on the vector width.
 #pragma once
 
-#include <type_traits>
-
 #include "kernels/access.hpp"
 #include "kernels/lanes.hpp"
 
@@ -23,7 +21,14 @@ class SquareSum {
     for (Wide& sum : sums_) sum = 0.0;
   }
 
-  /// Of floats or doubles.
+  /// `size` is in whole groups.
+  template <class T>
+  [[gnu::flatten, gnu::noinline]] void add_groups(const T* values, std::size_t size) {
+    SquareSum sum = *this;
+    for (std::size_t i = 0; i != size; i += group_size) sum.add_group(values + i);
+    *this = sum;
+  }
+
   template <class T>
   [[gnu::always_inline]] void add_group(const T* group) {
 #pragma GCC unroll 32
@@ -34,60 +39,77 @@ class SquareSum {
   }
 
   [[gnu::always_inline]] double total() const {
-    double folded[group_size];
-#pragma GCC unroll 32
-    for (std::size_t k = 0; k < vectors; ++k) sums_[k].store(folded + k * Wide::width);
-#pragma GCC unroll 5
-    for (std::size_t half = group_size / 2; half > 0; half /= 2) {
-      for_lanes<double>(half, [&]<class V>(V, std::size_t k) {
-        (V::load(folded + k) + V::load(folded + k + half)).store(folded + k);
-      });
-    }
-    return folded[0];
+    double lanes[Wide::width];
+    fold<vectors>(sums_).store(lanes);
+    return fold<Wide::width>(lanes);
   }
 
  private:
+  template <std::size_t Count, class T>
+  [[gnu::always_inline]] static T fold(const T* terms) {
+    if constexpr (Count == 1) {
+      return terms[0];
+    } else {
+      T halves[Count / 2];
+#pragma GCC unroll 16
+      for (std::size_t k = 0; k < Count / 2; ++k) halves[k] = terms[k] + terms[k + Count / 2];
+      return fold<Count / 2>(halves);
+    }
+  }
+
   static constexpr std::size_t vectors = group_size / Wide::width;
   Wide sums_[vectors];
 };
 
+/// What a rule with a norm measures.
+struct RunningSquares {
+  SquareSum direction;
+  SquareSum params;
+  /// Of the elements after the last whole group.
+  SumsOfSquares rest;
+};
+
 inline double plus_square(double sum, Scalar<double> value) { return fma(value, value, sum).raw; }
+
+/// Elements that wait in L1 to be summed. Few, so that memory does not idle meanwhile.
+inline constexpr std::size_t run_size = 8 * group_size;
 
 template <class Stored>
 [[gnu::flatten, gnu::noinline]] double sum_of_squares(const Stored* values, std::size_t size) {
   SquareSum sum;
+  const Upcoming upcoming(values, FormatOf<Stored>::value, 4096 / sizeof(Stored));
   std::size_t i = 0;
-  for (; i + group_size <= size; i += group_size) {
-    const Upcoming upcoming(values, FormatOf<Stored>::value, 4096 / sizeof(Stored));
-    upcoming.prefetch(i);
-    if constexpr (sizeof(Stored) == 2) {
-      float widened[group_size];
-#pragma GCC unroll 32
-      for (std::size_t k = 0; k < group_size; k += Vector<float>::width)
-        Vector<float>::load(values + i + k).store(widened + k);
-      sum.add_group(widened);
-    } else {
-      upcoming.prefetch(i + group_size / 2);
-      sum.add_group(values + i);
+  if constexpr (sizeof(Stored) == 2) {
+    // Floats become doubles twice as fast from memory as from a register.
+    for (; i + run_size <= size; i += run_size) {
+      float widened[run_size];
+      for (std::size_t k = 0; k != run_size; k += group_size) {
+        upcoming.prefetch(i + k);
+#pragma GCC unroll 8
+        for (std::size_t lane = 0; lane != group_size; lane += Vector<float>::width)
+          Vector<float>::load(values + i + k + lane).store(widened + k + lane);
+      }
+      for (std::size_t k = 0; k != run_size; k += group_size) sum.add_group(widened + k);
     }
   }
+  for (; i + group_size <= size; i += group_size) {
+    upcoming.prefetch(i);
+    upcoming.prefetch(i + group_size / 2);
+    sum.add_group(values + i);
+  }
   double total = sum.total();
-  using Loaded = Scalar<std::conditional_t<sizeof(Stored) == 2, float, double>>;
-  for (; i < size; ++i) total = plus_square(total, Loaded::load(values + i).raw);
+  for (; i < size; ++i) total = plus_square(total, Scalar<double>::load(values + i));
   return total;
 }
 
 template <class T>
 [[gnu::flatten]] void add_as(void* sum, const void* a, const void* b, Format b_format,
                              std::size_t size) {
-  const auto add_with = [=](auto load_b) {
+  with_format<T>(b_format, [=](auto format) {
     for_lanes<T>(size, [=]<class V>(V, std::size_t i) {
-      (V::load(element<T>(a, i)) + load_b(V(), i)).store(element<T>(sum, i));
+      (V::load(element<T>(a, i)) + load_floats<format, V>(b, i)).store(element<T>(sum, i));
     });
-  };
-  if (b_format == FormatOf<T>::value)
-    return add_with([=]<class V>(V, std::size_t i) { return V::load(element<T>(b, i)); });
-  add_with([=]<class V>(V, std::size_t i) { return load_floats<V>(b, b_format, i); });
+  });
 }
 
 inline void add(void* sum, const void* a, Format format, const void* b, Format b_format,

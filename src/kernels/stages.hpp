@@ -1,88 +1,95 @@
-// The options that need nothing of the rule: a gradient's format, its clamp, and the 16-bit copy.
-// They are short loops before and after the rule's, over a tile that stays in the cache, so no
-// rule's kernel is compiled for them.
+// The mixes of formats that have no kernel of their own. A tile of their arrays is decoded into
+// L1, stepped by a kernel for floats, and encoded again.
 #pragma once
 
-#include <limits>
-
-#include "kernels/access.hpp"
+#include "kernels/conversions.hpp"
 #include "kernels/ranges.hpp"
 
 namespace schuss::detail {
 namespace {
 
-inline bool stages_gradient(const Operands& operands, const Recipe& recipe) {
-  return operands.grad_format != operands.param_format || recipe.max_value != 0 ||
-         recipe.grad_prescale != 1;
-}
-
-template <class T, Format Grads>
-[[gnu::flatten, gnu::noinline]] void condition_gradient(void* grads, std::size_t size,
-                                                        const Recipe& recipe, T* conditioned) {
-  const auto prescale = static_cast<T>(recipe.grad_prescale);
-  const auto scale = static_cast<T>(recipe.grad_scale);
-  const T limit =
-      recipe.max_value != 0 ? static_cast<T>(recipe.max_value) : std::numeric_limits<T>::max();
-  const Upcoming upcoming(grads, Grads, chunk_size / 2);
-  for_lanes<T>(size, [&]<class V>(V, std::size_t i) {
-    upcoming.prefetch(i);
-    const V g = load_floats<V>(grads, Grads, i) * V(prescale) * V(scale);
-    // The guard must still see infinity.
-    select(is_finite(g), min(V(limit), max(V(-limit), g)), g).store(conditioned + i);
-  });
-  if (recipe.zero_grad) __builtin_memset(grads, 0, size * item_bytes(Grads));
-}
-
-[[gnu::flatten, gnu::noinline]] inline void write_copy(const Operands& operands) {
-  const auto write = [size = operands.size,
-                      params = element<float>(operands.params, 0)](auto* copy) {
-    const Upcoming upcoming(copy, Format::bf16, chunk_size / 2);
-    for_lanes<float>(size, [&]<class V>(V, std::size_t i) {
-      upcoming.prefetch(i);
-      store_nearest(copy + i, V::load(params + i));
+/// At most `tile_size` elements, with every array in the format of the arithmetic.
+class StagedTile {
+ public:
+  /// A null `state` leaves that as it is stored.
+  [[gnu::flatten]] StagedTile(const Operands& stored, const StateLayout* state,
+                              const Recipe& recipe)
+      : stored_(stored), state_(state), staged_(stored) {
+    if (stored.param_format == Format::f64) {
+      stage_gradient(recipe, grads_.doubles);
+      return;
+    }
+    stage_gradient(recipe, grads_.floats);
+    if (is_16_bit(stored.param_format)) {
+      decode_params(stored, params_);
+      staged_.params = params_;
+      for (std::size_t side = 0; side < 2; ++side) {
+        if (stored.bound_arrays[side] == nullptr) continue;
+        widen(stored.bound_arrays[side], stored.param_format, stored.size, 1.0F, bounds_[side]);
+        staged_.bound_arrays[side] = bounds_[side];
+      }
+    }
+    for_narrow_state([&](std::size_t k, const StateArray& array) {
+      decode_state(stored, k, array, arrays_[k]);
+      staged_.state[k] = arrays_[k];
     });
-  };
-  if (operands.copy_format == Format::bf16) return write(element<bf16>(operands.copy, 0));
-  write(element<fp16>(operands.copy, 0));
-}
-
-/// Calls action(tile, recipe, after) for each tile of [begin, end), with the gradient scaled and in
-/// the working format if it has to be. `after` is the next tile, or null.
-template <class Action>
-[[gnu::flatten, gnu::noinline]] void for_tiles(const Operands& operands, const StateLayout& layout,
-                                               const Recipe& recipe, std::size_t begin,
-                                               std::size_t end, Action action) {
-  using enum Format;
-  union alignas(64) {
-    float floats[chunk_size];
-    double doubles[chunk_size];
-  } room;
-  const bool stages = stages_gradient(operands, recipe);
-  Recipe rest = recipe;
-  if (stages) {
-    rest.grad_scale = rest.grad_prescale = 1;
-    rest.max_value = 0;
-    rest.zero_grad = false;
   }
+
+  /// Their formats are still those of the stored arrays.
+  const Operands& operands() const { return staged_; }
+
+  /// After a step.
+  [[gnu::flatten]] void write_back(const Recipe& recipe) const {
+    if (recipe.zero_grad && staged_.grads != stored_.grads)
+      __builtin_memset(stored_.grads, 0, stored_.size * item_bytes(stored_.grad_format));
+    if (is_16_bit(stored_.param_format)) encode_params(params_, recipe.step, stored_);
+    if (stored_.copy != nullptr) write_copy(stored_);
+    for_narrow_state([&](std::size_t k, const StateArray& array) {
+      encode_state(arrays_[k], recipe.step, k, array, stored_);
+    });
+  }
+
+ private:
+  template <class T>
+  void stage_gradient(const Recipe& recipe, T* room) {
+    if (stored_.grad_format == FormatOf<T>::value && !recipe.prescales) return;
+    widen(stored_.grads, stored_.grad_format, stored_.size, recipe.numbers<T>().grad_prescale,
+          room);
+    staged_.grads = room;
+  }
+
+  void for_narrow_state(auto action) const {
+    for (std::size_t k = 0; k < max_state_arrays && state_ != nullptr; ++k) {
+      const StateArray& array = (*state_)[k];
+      if (array.name != nullptr &&
+          array.format(stored_.state_format) != working_format(stored_.param_format))
+        action(k, array);
+    }
+  }
+
+  union alignas(64) {
+    float floats[tile_size];
+    double doubles[tile_size];
+  } grads_;
+  float params_[tile_size];
+  float arrays_[max_state_arrays][tile_size];
+  float bounds_[2][tile_size];
+  const Operands& stored_;
+  const StateLayout* state_;
+  Operands staged_;
+};
+
+/// Calls action(tile, after) for each tile of [begin, end). `after` is the next tile, or null.
+[[gnu::always_inline]] inline void for_tiles(const Operands& operands, const StateLayout* state,
+                                             std::size_t begin, std::size_t end, auto action) {
   Operands after = operands;
-  skip(after, &layout, begin, begin);
+  skip(after, state, begin, begin);
   for (std::size_t left = end - begin; left != 0;) {
     Operands tile = after;
-    tile.size = smaller(left, chunk_size);
+    tile.size = smaller(left, tile_size);
     left -= tile.size;
-    if (left != 0) skip(after, &layout, chunk_size, chunk_size);
-    const auto stage = [&]<class T>(T* conditioned) {
-      const Format given = tile.grad_format;
-      (given == bf16   ? condition_gradient<T, bf16>
-       : given == fp16 ? condition_gradient<T, fp16>
-       : given == f32
-           ? condition_gradient<T, f32>
-           : condition_gradient<T, FormatOf<T>::value>)(tile.grads, tile.size, recipe, conditioned);
-      tile.grads = conditioned;
-      tile.grad_format = FormatOf<T>::value;
-    };
-    if (stages) tile.param_format == f64 ? stage(room.doubles) : stage(room.floats);
-    action(tile, rest, left != 0 ? &after : nullptr);
+    if (left != 0) skip(after, state, tile_size, tile_size);
+    action(tile, left != 0 ? &after : nullptr);
   }
 }
 

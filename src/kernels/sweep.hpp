@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "kernels/access.hpp"
+#include "kernels/layout.hpp"
 #include "kernels/q8_stream.hpp"
 #include "kernels/q8_tile.hpp"
 #include "kernels/reduce.hpp"
@@ -18,7 +19,10 @@ namespace schuss::detail {
 namespace {
 
 /// One formula at work on one tensor, V::width elements at a time.
-template <class Formula, class Layout, class V>
+///
+/// L says what the operands point to. Their own formats say how the results will be kept, which
+/// differs for a staged tile, and so set the guard's limits.
+template <class Formula, Layout L, class V>
 class Sweep {
   using T = typename V::Element;
   using Coefficients = typename Formula::template Coefficients<V>;
@@ -27,22 +31,23 @@ class Sweep {
   static_assert(sizeof(Coefficients) == coefficient_count * sizeof(V),
                 "Coefficients<T> may hold only Ts");
   static constexpr auto state_arrays = std::make_index_sequence<array_count(Formula::state)>{};
-  static constexpr bool direction_reads_state = requires {
-    requires Formula::direction_reads_state;
-  };
-  static constexpr bool tiles_q8 = V::registers < 32 || Layout::has_options;
+  static constexpr bool tiles_q8 = V::registers < 32;
+  static constexpr bool state_shows_gradient = absorbs_gradient(Formula::state);
+  /// The one kernel whose state may be floats on their way to a narrower format.
+  static constexpr bool is_for_stages = L == general_layout<float>;
+  static constexpr bool has_copy = L.copy != Format::f32;
 
  public:
-  /// Steps elements [begin, end), one or more whole V. Returns how many the guard held back.
-  /// `next` is only prefetched.
+  /// Steps elements [begin, end), one or more whole V or q8 blocks. Returns how many the guard
+  /// held back. `next` is only prefetched.
   [[gnu::flatten, gnu::noinline]] static std::size_t update(const Operands& operands,
                                                             const Recipe& recipe, std::size_t begin,
                                                             std::size_t end, const Operands& next) {
     Sweep sweep(operands, recipe);
     sweep.seed_noise(operands, recipe.step, begin);
-    if constexpr (Layout::q8 && tiles_q8) {
+    if constexpr (L.state == Format::q8 && tiles_q8) {
       sweep.step_tiles(operands, recipe.step, begin, end);
-    } else if constexpr (Layout::q8) {
+    } else if constexpr (L.state == Format::q8) {
       sweep.step_blocks(operands, recipe.step, begin, end);
     } else {
       sweep.step_range(begin, end, next);
@@ -50,33 +55,29 @@ class Sweep {
     return sweep.held_back_;
   }
 
-  /// The sums of squares that the rule's norms need, over whole groups. Changes nothing.
-  [[gnu::flatten, gnu::noinline]] static SumsOfSquares measure_groups(const Operands& operands,
-                                                                      const Recipe& recipe,
-                                                                      std::size_t begin,
-                                                                      std::size_t end) {
+  /// Adds the squares that the rule's norms need, of whole groups. Changes no array.
+  [[gnu::flatten, gnu::noinline]] static void measure_groups(const Operands& operands,
+                                                             const Recipe& recipe,
+                                                             std::size_t begin, std::size_t end,
+                                                             RunningSquares& squares) {
     Sweep sweep(operands, recipe);
-    SquareSum direction_sum;
-    SquareSum param_sum;
     // In loops of their own, since the sums alone fill 16 registers.
-    constexpr std::size_t tile = 8 * group_size;
-    for (std::size_t at = begin; at < end; at += tile) {
-      const std::size_t count = smaller(tile, end - at);
-      T directions[tile];
-      T params[tile];
+    for (std::size_t at = begin; at < end; at += run_size) {
+      const std::size_t count = smaller(run_size, end - at);
+      T directions[run_size];
+      T params[run_size];
       for (std::size_t k = 0; k != count; k += V::width)
         sweep.trace(at + k, directions + k, params + k);
-      for (std::size_t k = 0; k != count; k += group_size) direction_sum.add_group(directions + k);
-      for (std::size_t k = 0; k != count; k += group_size) param_sum.add_group(params + k);
+      squares.direction.add_groups(directions, count);
+      squares.params.add_groups(params, count);
     }
-    return {direction_sum.total(), param_sum.total()};
   }
 
   /// The same for the elements left over.
-  [[gnu::flatten, gnu::noinline]] static SumsOfSquares measure_rest(const Operands& operands,
-                                                                    const Recipe& recipe,
-                                                                    std::size_t begin,
-                                                                    std::size_t end) {
+  [[gnu::flatten, gnu::noinline]] static void measure_rest(const Operands& operands,
+                                                           const Recipe& recipe, std::size_t begin,
+                                                           std::size_t end,
+                                                           RunningSquares& squares) {
     Sweep sweep(operands, recipe);
     SumsOfSquares sums;
     for (std::size_t i = begin; i != end; ++i) {
@@ -85,53 +86,56 @@ class Sweep {
       sweep.trace(i, &direction, &param);
       sums = {plus_square(sums.direction, direction), plus_square(sums.params, param)};
     }
-    return sums;
+    squares.rest = sums;
   }
 
  private:
   Sweep(const Operands& operands, const Recipe& recipe)
       : arrays_(operands),
-        rule_(broadcast(recipe, std::make_index_sequence<coefficient_count>{})),
-        shrink_(static_cast<T>(-recipe.shrink)),
-        grad_scale_(static_cast<T>(recipe.grad_scale)),
-        coupled_decay_(static_cast<T>(recipe.coupled_decay)),
-        lookahead_(static_cast<T>(recipe.lookahead)),
+        recipe_(recipe),
+        numbers_(recipe.numbers<T>()),
+        rule_(broadcast(std::make_index_sequence<coefficient_count>{})),
         average_gain_(static_cast<T>(operands.average_gain)),
+        average_limit_(recipe.step == 1 ? -1 : std::numeric_limits<T>::max()),
         bounds_{static_cast<T>(operands.bounds[0]), static_cast<T>(operands.bounds[1])},
-        conditions_(recipe.grad_scale != 1 || recipe.coupled_decay != 0),
+        conditions_(recipe.conditions),
         zero_grad_(recipe.zero_grad),
-        first_step_(recipe.step == 1),
-        param_limit_(largest_in<T>(operands.copy != nullptr ? operands.copy_format
-                                                            : Layout::params(operands))),
-        squares_limit_(param_limit_ == largest_in<T>(Format::fp16)
-                           ? T(65000) * T(65000)
-                           : std::numeric_limits<T>::max()) {
-    aim_prefetch(operands, prefetch_distance());
+        param_limit_(largest_in<T>(narrowest_params(operands))) {
+    aim_prefetch(operands, prefetch_distance);
+  }
+
+  static Format narrowest_params(const Operands& operands) {
+    if constexpr (has_copy) return L.copy;
+    if constexpr (L.params != Format::f32) return L.params;
+    return operands.copy != nullptr ? operands.copy_format : operands.param_format;
+  }
+
+  /// How state array k will be kept.
+  Format kept_format(auto k) const {
+    if constexpr (!is_for_stages) return format<k>;
+    constexpr StateArray array = Formula::state[k];
+    return array.format(arrays_.state_format);
   }
 
   template <std::size_t... Index>
-  static Coefficients broadcast(const Recipe& recipe, std::index_sequence<Index...>) {
+  Coefficients broadcast(std::index_sequence<Index...>) const {
     // Coefficients<V> is a nest of aggregates with only V at the bottom, so braces may be elided.
 #pragma GCC diagnostic push
 #pragma GCC diagnostic ignored "-Wmissing-braces"
-    return {V(static_cast<T>(recipe.coefficients[Index]))...};
+    return {V(numbers_.coefficients[Index])...};
 #pragma GCC diagnostic pop
   }
 
   template <std::size_t K>
-  static constexpr Storage storage = Formula::state[K].storage;
+  static constexpr Format format = Formula::state[K].format(L.state);
   template <std::size_t K>
-  static constexpr bool is_q8 = Layout::q8&& Formula::state[K].format(Format::q8) == Format::q8;
-  template <std::size_t K>
-  using CodeOf = CodeFor<storage<K>>;
+  using CodeOf = CodeFor<Formula::state[K].storage>;
 
-  /// Calls action(k, format) for each state array, with k a constant.
+  /// Calls action(k) for each state array, with k a constant.
   template <class Action>
-  [[gnu::always_inline]] void for_state(Action action) const {
+  [[gnu::always_inline]] static void for_state(Action action) {
     [&]<std::size_t... K>(std::index_sequence<K...>) {
-      (action(std::integral_constant<std::size_t, K>{},
-              StateArray{nullptr, storage<K>}.format(Layout::state(arrays_))),
-       ...);
+      (action(std::integral_constant<std::size_t, K>{}), ...);
     }
     (state_arrays);
   }
@@ -139,25 +143,22 @@ class Sweep {
   /// Calls action(k, stream, Code()) for each q8 array.
   template <class Action>
   [[gnu::always_inline]] void for_q8(Action action) {
-    for_state([&](auto k, Format) {
-      if constexpr (is_q8<k>) action(k, q8_[k], CodeOf<k>());
+    for_state([&](auto k) {
+      if constexpr (format<k> == Format::q8) action(k, q8_[k], CodeOf<k>());
     });
   }
 
   void seed_noise(const Operands& operands, std::int64_t step, std::size_t first) {
-    if constexpr (!is_double<V>) {
-      if (is_16_bit(Layout::params(arrays_)) && !Layout::has_master(arrays_)) {
-        noise_[params_stream] = {operands, params_stream, step, first};
-      }
-      for_state([&](auto k, Format format) {
-        if (format == Format::bf16) noise_[k] = {operands, k, step, first};
-      });
-    }
+    if constexpr (is_16_bit(L.params) && !L.master)
+      noise_[params_stream] = {operands, params_stream, step, first};
+    for_state([&](auto k) {
+      if constexpr (format<k> == Format::bf16) noise_[k] = {operands, k, step, first};
+    });
   }
 
   void step_range(std::size_t begin, std::size_t end, const Operands& next) {
     // From `turn` on, prefetching has reached the end and goes on in the next tensor.
-    const std::size_t turn = end - smaller(prefetch_distance(), end - begin);
+    const std::size_t turn = end - smaller(prefetch_distance, end - begin);
     std::size_t stop = turn;
     std::size_t i = begin;
     do {
@@ -175,10 +176,10 @@ class Sweep {
   [[gnu::always_inline]] void step_tiles(const Operands& operands, std::int64_t step_number,
                                          std::size_t begin, std::size_t end) {
     using Tile = Q8Tile<V>;
-    alignas(64) float values[max_state_arrays][Tile::capacity];
+    alignas(64) float values[max_state_arrays][tile_size];
     for_q8([&](auto k, auto& tile, auto) { tile = Tile(values[k]); });
-    for (std::size_t at = begin; at < end; at += Tile::capacity) {
-      const std::size_t count = smaller(Tile::capacity, end - at);
+    for (std::size_t at = begin; at < end; at += tile_size) {
+      const std::size_t count = smaller(tile_size, end - at);
       const auto blocks = [&](std::size_t k) {
         return element<Q8Block>(operands.state[k], at / Q8Block::size);
       };
@@ -205,10 +206,9 @@ class Sweep {
     for_q8([&](auto k, auto& stream, auto) { stream = {rings[k], noise(k, 0)}; });
     std::size_t encoded = 0;
     for (std::size_t number = 0, at = begin; at < end; ++number, at += Q8Block::size) {
-      const std::size_t count = smaller(Q8Block::size, end - at);
       const bool encodes = number >= Q8Stream<V>::lag;
       for_q8([&](auto k, auto& stream, auto) { stream.open(blocks(k) + number, number); });
-      for (std::size_t lane = 0; lane != count; lane += V::width) {
+      for (std::size_t lane = 0; lane != Q8Block::size; lane += V::width) {
         step(at + lane, lane);
         if (encodes)
           for_q8([&]<class Code>(auto, auto& stream, Code) {
@@ -216,7 +216,7 @@ class Sweep {
           });
       }
       for_q8([&]<class Code>(auto, auto& stream, Code) { stream.template close<Code>(number); });
-      encoded += encodes ? count : 0;
+      encoded += encodes ? Q8Block::size : 0;
     }
     for_q8([&]<class Code>(auto k, auto&, Code) {
       Q8Stream<V>::template drain<Code>(rings[k], noise(k, encoded), blocks(k), encoded,
@@ -227,125 +227,132 @@ class Sweep {
   /// `lane` is the place of element i in its q8 block or tile.
   [[gnu::always_inline]] void step(std::size_t i, std::size_t lane) {
     prefetch(i);
-    const V old_p = load_params<Layout, V>(arrays_, i);
+    const V old_p = params_at(i);
     const V g = gradient(i, old_p);
-    if (zero_grad_) zero_floats<V>(arrays_.grads, Layout::grads(arrays_), i);
+    if (zero_grad_) [[unlikely]]
+      __builtin_memset(element<Item<L.grads>>(arrays_.grads, i), 0, V::width * item_bytes(L.grads));
     const State<V> old_s = state_at(i, lane);
 
-    V p = fma(shrink_, old_p, old_p);
+    V p = fma(V(numbers_.growth), old_p, old_p);
     State<V> s = old_s;
     Formula::apply(rule_, p, g, s);
-    if (Layout::has_options && arrays_.bounded) constrain(i, p, s);
+    if (L.bounds == Has::yes || (L.bounds == Has::maybe && arrays_.bounded)) constrain(i, p, s);
     if constexpr (requires { Formula::finish(rule_, p, s); }) Formula::finish(rule_, p, s);
 
-    const bool averages = Layout::has_options && arrays_.average != nullptr;
+    const bool averages =
+        L.average == Has::yes || (L.average == Has::maybe && arrays_.average != nullptr);
     V old_average(0);
     V average(0);
     if (averages) {
       // It starts from the weights, and starts again once the host has mended one that was NaN.
-      const V start = true_parameter(old_p, old_s);
       const V stored = V::load(element<T>(arrays_.average, i));
-      old_average = first_step_ ? start : select(is_finite(stored), stored, start);
+      old_average = select(abs(stored) <= V(average_limit_), stored, true_parameter(old_p, old_s));
       average = fma(V(average_gain_), true_parameter(p, s) - old_average, old_average);
       upcoming_average_.prefetch(i);
     }
 
+    V copied = p;
     if (!surely_storable(g, p, s, average)) [[unlikely]] {
       auto sound = storable(g, p, s);
-      if (Layout::has_options) sound = sound & is_finite(average);
+      if (L.average != Has::no) sound = sound & is_finite(average);
       average = select(sound, average, old_average);
-      hold_back(sound, p, s, load_params<Layout, V>(arrays_, i), state_at(i, lane));
+      hold_back(sound, p, s, params_at(i), state_at(i, lane));
+      if constexpr (has_copy) copied = with_roundable_nan<Item<L.copy>>(p);
     }
 
     if (averages) average.store(element<T>(arrays_.average, i));
-    store_params<Layout>(arrays_, i, p, noise_[params_stream]);
-    for_state([&](auto k, Format format) {
-      if constexpr (is_q8<k>) {
+    store_params<L.params, L.master>(arrays_, i, p, noise_[params_stream]);
+    if constexpr (has_copy) store_nearest(element<Item<L.copy>>(arrays_.copy, i), copied);
+    for_state([&](auto k) {
+      if constexpr (format<k> == Format::q8) {
         q8_[k].template store<CodeOf<k>>(lane, s[k]);
       } else {
-        // Subnormal state would slow every later step.
-        store_state(arrays_.state[k], format, i, flush_subnormal(s[k]), noise_[k]);
+        // Subnormal state would slow every later step. No q8 code decodes to that.
+        if (kept_format(k) != Format::q8) [[likely]]
+          s[k] = flush_subnormal(s[k]);
+        store_floats<format<k>>(arrays_.state[k], i, s[k], noise_[k]);
       }
     });
   }
 
   [[gnu::always_inline]] void trace(std::size_t i, T* direction_out, T* param_out) {
-    prefetch(i, direction_reads_state);
-    const V p = load_params<Layout, V>(arrays_, i);
+    prefetch(i, direction_reads_state<Formula>);
+    const V p = params_at(i);
     State<V> s{V(0), V(0), V(0)};
-    if constexpr (direction_reads_state) {
-      for_state([&](auto k, Format format) {
-        if constexpr (is_q8<k>) {
-          s[k] = load_q8<CodeOf<k>, V>(arrays_.state[k], i);
-        } else {
-          s[k] = load_state<V>(arrays_.state[k], format, i);
-        }
-      });
-    }
+    if constexpr (direction_reads_state<Formula>) s = state_at(i, 0);
     const V direction = Formula::direction(rule_, p, gradient(i, p), s);
     // An element that the guard will hold back must not spoil the norms of the others.
-    const auto usable = is_finite(direction) & is_finite(p);
+    const auto usable = is_finite(fma(p, V(0), direction));
     select(usable, direction, V(0)).store(direction_out);
     select(usable, p, V(0)).store(param_out);
   }
 
   /// In elements. The hardware's own prefetching falls behind while the loop computes. A loop that
   /// moves fewer bytes can look further ahead before it crowds L1.
-  std::size_t prefetch_distance() const {
-    const bool wide =
-        !is_16_bit(Layout::params(arrays_)) && Layout::state(arrays_) == FormatOf<T>::value;
-    return (wide && state_arrays.size() != 0 ? 3072 : 4096) / sizeof(T);
-  }
+  static constexpr std::size_t prefetch_distance =
+      (!is_16_bit(L.params) && L.state == FormatOf<T>::value && state_arrays.size() != 0 ? 3072
+                                                                                         : 4096) /
+      sizeof(T);
 
   void aim_prefetch(const Operands& source, std::size_t shift) {
-    upcoming_grads_ = {source.grads, Layout::grads(arrays_), shift};
-    upcoming_params_ = {source.params, Layout::params(arrays_), shift};
-    upcoming_master_ = {source.master, master_format(Layout::params(arrays_)), shift};
-    upcoming_average_ = {source.average, FormatOf<T>::value, shift};
-    for_state([&](auto k, Format format) {
-      upcoming_state_[k] = {source.state[k], format, shift};
-    });
+    upcoming_grads_ = {source.grads, L.grads, shift};
+    upcoming_params_ = {source.params, L.params, shift};
+    if constexpr (L.master) upcoming_twin_ = {source.master, master_format(L.params), shift};
+    if constexpr (has_copy) upcoming_twin_ = {source.copy, L.copy, shift};
+    if constexpr (L.average != Has::no)
+      upcoming_average_ = {source.average, FormatOf<T>::value, shift};
+    for_state([&](auto k) { upcoming_state_[k] = {source.state[k], format<k>, shift}; });
   }
 
   void prefetch(std::size_t i, bool with_state = true) const {
     upcoming_grads_.prefetch(i);
     upcoming_params_.prefetch(i);
-    if (Layout::has_master(arrays_)) upcoming_master_.prefetch(i);
+    if constexpr (L.master || has_copy) upcoming_twin_.prefetch(i);
     // A block's scale adds a byte for each 32 elements.
     if (with_state)
-      for_state([&](auto k, Format) { upcoming_state_[k].prefetch(is_q8<k> ? i + i / 32 : i); });
+      for_state(
+          [&](auto k) { upcoming_state_[k].prefetch(format<k> == Format::q8 ? i + i / 32 : i); });
   }
 
   /// The gradient that the formula sees.
   [[gnu::always_inline]] V gradient(std::size_t i, V p) const {
-    const V g = load_floats<V>(arrays_.grads, Layout::grads(arrays_), i);
-    // A predicted branch is free, while these two operations would head the longest chain.
+    const V raw = load_floats<L.grads, V>(arrays_.grads, i);
+    // A predicted branch is free, while these operations would head the longest chain.
     if (!conditions_) [[likely]]
-      return g;
-    return fma(V(coupled_decay_), p, g * V(grad_scale_));
+      return raw;
+    const V g = raw * V(numbers_.grad_scale);
+    if (!recipe_.clamps) return fma(V(numbers_.coupled_decay), p, g);
+    // Times 0, an infinite gradient is NaN, which the guard still sees.
+    return fma(V(numbers_.coupled_decay), fma(g, V(0), p),
+               min(V(numbers_.max_value), max(V(-numbers_.max_value), g)));
+  }
+
+  [[gnu::always_inline]] V params_at(std::size_t i) const {
+    return load_params<L.params, L.master, V>(arrays_, i);
   }
 
   [[gnu::always_inline]] State<V> state_at(std::size_t i, std::size_t lane) const {
     State<V> s{V(0), V(0), V(0)};
-    for_state([&](auto k, Format format) {
-      if constexpr (is_q8<k>) {
+    for_state([&](auto k) {
+      if constexpr (format<k> == Format::q8) {
         s[k] = q8_[k].template load<CodeOf<k>>(lane);
       } else {
-        s[k] = load_state<V>(arrays_.state[k], format, i);
+        s[k] = load_floats<format<k>, V>(arrays_.state[k], i);
       }
     });
     return s;
   }
 
   V true_parameter(V p, const State<V>& s) const {
-    return looks_ahead<Formula> ? fma(V(lookahead_), s[0], p) : p;
+    return looks_ahead<Formula> ? fma(V(numbers_.lookahead), s[0], p) : p;
   }
 
   /// Moves the parameter into its bounds. NaN passes through, for the guard to find.
   void constrain(std::size_t i, V& p, State<V>& s) const {
     const auto bound = [&](std::size_t side) {
       const void* each = arrays_.bound_arrays[side];
-      return each != nullptr ? load_floats<V>(each, Layout::params(arrays_), i) : V(bounds_[side]);
+      return L.bounds == Has::maybe && each != nullptr ? V::load(element<T>(each, i))
+                                                       : V(bounds_[side]);
     };
     const V lower = bound(0);
     const V upper = bound(1);
@@ -355,7 +362,8 @@ class Sweep {
       // them.
       const V truth = true_parameter(p, s);
       const V held_truth = min(upper, max(lower, truth));
-      const V joining = select(held_truth == held, V(0), (held_truth - held) / V(lookahead_));
+      const V joining =
+          select(held_truth == held, V(0), (held_truth - held) / V(numbers_.lookahead));
       s[0] = select((held == p) & (held_truth == truth), s[0], joining);
     }
     p = held;
@@ -363,39 +371,45 @@ class Sweep {
 
   [[gnu::always_inline]] auto storable(V g, V p, const State<V>& s) const {
     auto fits = is_finite(g) & (abs(p) <= V(param_limit_));
-    for_state(
-        [&](auto k, Format format) { fits = fits & (abs(s[k]) <= V(largest_in<T>(format))); });
+    for_state([&](auto k) { fits = fits & (abs(s[k]) <= V(largest_in<T>(kept_format(k)))); });
     return fits;
   }
 
-  /// A quick test that implies `storable`: one comparison, of the sum of the squares. The 1 keeps
-  /// that sum from being subnormal.
+  /// A quick test that implies `storable`. A sum is finite only if its terms are, and p, which is
+  /// ready last, stays out of it.
   bool surely_storable(V g, V p, const State<V>& s, V average) const {
-    V squares = fma(g, g, V(1));
-    for_state([&](auto k, Format) { squares = fma(s[k], s[k], squares); });
-    squares = fma(p, p, squares);
-    if (Layout::has_options) squares = fma(average, average, squares);
-    return all(squares <= V(squares_limit_));
+    // Adding -0 compiles to nothing.
+    V sum = state_shows_gradient ? V(T(-0.0)) : g;
+    for_state([&](auto k) {
+      // Four times a value that is too large for a narrow format overflows, whatever is added.
+      constexpr Format narrowest = Formula::state[k].format(is_for_stages ? Format::q8 : L.state);
+      sum = narrowest == FormatOf<T>::value ? sum + s[k] : fma(s[k], V(4), sum);
+    });
+    if (L.average != Has::no) sum = sum + average;
+    return all(abs(p) <= fma(sum, V(0), V(param_limit_)));
   }
 
   [[gnu::always_inline]] void hold_back(typename V::Mask sound, V& p, State<V>& s, V old_p,
                                         const State<V>& old_s) {
     p = select(sound, p, old_p);
-    for_state([&](auto k, Format) { s[k] = select(sound, s[k], old_s[k]); });
-    T lanes[V::width];
-    select(sound, V(0), V(1)).store(lanes);
-    for (const T lane : lanes) held_back_ += static_cast<std::size_t>(static_cast<int>(lane));
+    for_state([&](auto k) { s[k] = select(sound, s[k], old_s[k]); });
+    held_back_ += V::width - count_true(sound);
   }
 
-  /// A copy, which no store can alias, so that the pointers stay in registers.
+  // Copies, which no store can alias, so that they stay in registers.
   const Operands arrays_;
+  const Recipe& recipe_;
+  const Numbers<T> numbers_;
   const Coefficients rule_;
-  const V shrink_;
-  const T grad_scale_, coupled_decay_, lookahead_, average_gain_, bounds_[2];
-  const bool conditions_, zero_grad_, first_step_;
-  const T param_limit_, squares_limit_;
+  const T average_gain_;
+  /// No average is within it on the first step.
+  const T average_limit_;
+  const T bounds_[2];
+  const bool conditions_, zero_grad_;
+  const T param_limit_;
   Noise<V> noise_[params_stream + 1]{{}, {}, {}, {}};
-  Upcoming upcoming_grads_, upcoming_params_, upcoming_master_, upcoming_average_;
+  /// The twin of the parameters is their master or their copy.
+  Upcoming upcoming_grads_, upcoming_params_, upcoming_twin_, upcoming_average_;
   Upcoming upcoming_state_[max_state_arrays]{{}, {}, {}};
   std::conditional_t<tiles_q8, Q8Tile<V>, Q8Stream<V>> q8_[max_state_arrays];
   std::size_t held_back_ = 0;

@@ -55,13 +55,10 @@ struct Kernels {
   std::size_t (*update)(const Operands&, const Recipe&, std::size_t begin, std::size_t end,
                         const Operands& next);
   SumsOfSquares (*measure)(const Operands&, const Recipe&, std::size_t begin, std::size_t end);
-  /// The loops behind those two, an element at a time.
-  decltype(update) update_tail;
-  decltype(measure) measure_tail;
   double (*sum_of_squares)(const void* data, Format, std::size_t begin, std::size_t end);
   /// Writes the 16-bit copy of the parameters.
   void (*refresh_copy)(const Operands&);
-  /// The parameters in full precision: for 16-bit ones, their master.
+  /// 16-bit parameters in full precision, which their master has.
   void (*decode_params)(const Operands&, float* values);
   void (*decode_state)(const Operands&, std::size_t array, const StateArray&, float* values);
   void (*encode_q8)(const float* values, std::size_t size, Storage, Q8Block* blocks);

@@ -1,5 +1,7 @@
 #include "rules/catalog.hpp"
 
+#include <algorithm>
+#include <bit>
 #include <cstring>
 #include <utility>
 
@@ -40,6 +42,14 @@ template <class D, class Options>
 double lookahead_of(const Options& o) {
   if constexpr (requires { D::lookahead(o); }) return D::lookahead(o);
   return 0;
+}
+
+Numbers<float> rounded(const Numbers<double>& numbers) {
+  constexpr std::size_t count = sizeof numbers / sizeof(double);
+  const auto doubles = std::bit_cast<std::array<double, count>>(numbers);
+  std::array<float, count> floats{};
+  std::ranges::transform(doubles, floats.begin(), [](double x) { return static_cast<float>(x); });
+  return std::bit_cast<Numbers<float>>(floats);
 }
 
 }  // namespace
@@ -143,26 +153,29 @@ Rule with_lr(Rule rule, double lr) {
 }
 
 Recipe prepare(const Rule& rule, const Step& step, const Conditioning& conditioning) {
-  return with_definition(rule, [&]<class D>(D, const auto& o) {
-    Recipe recipe{.rule = rule.index(),
-                  .formula = formula_of<D>(o),
-                  .step = step.count,
-                  .grad_scale = o.maximize ? -conditioning.scale : conditioning.scale,
-                  .max_value = conditioning.max_value,
-                  .coupled_decay = o.decoupled ? 0 : o.weight_decay,
-                  .shrink = o.decoupled ? o.lr * o.weight_decay : 0,
-                  .lookahead = lookahead_of<D>(o),
-                  .zero_grad = conditioning.zero_grad};
-    if (conditioning.scale < 0x1p-100) {
-      recipe.grad_prescale = 0x1p-100;
-      recipe.grad_scale *= 0x1p100;
-    }
-    if constexpr (requires { D::shrink(o); }) recipe.shrink = D::shrink(o);
+  Recipe recipe{.rule = rule.index(),
+                .step = step.count,
+                .prescales = conditioning.scale < 0x1p-100,
+                .clamps = conditioning.max_value != 0,
+                .zero_grad = conditioning.zero_grad};
+  Numbers<double>& numbers = recipe.doubles;
+  numbers.grad_prescale = recipe.prescales ? 0x1p-100 : 1;
+  numbers.max_value = conditioning.max_value;
+  const double scale = recipe.prescales ? conditioning.scale * 0x1p100 : conditioning.scale;
+  with_definition(rule, [&]<class D>(D, const auto& o) {
+    recipe.formula = formula_of<D>(o);
+    numbers.grad_scale = o.maximize ? -scale : scale;
+    numbers.coupled_decay = o.decoupled ? 0 : o.weight_decay;
+    numbers.growth = -(o.decoupled ? o.lr * o.weight_decay : 0);
+    if constexpr (requires { D::shrink(o); }) numbers.growth = -D::shrink(o);
+    numbers.lookahead = lookahead_of<D>(o);
     const auto coefficients = D::prepare(o, step);
-    static_assert(sizeof coefficients <= sizeof recipe.coefficients, "raise max_coefficients");
-    std::memcpy(recipe.coefficients.data(), &coefficients, sizeof coefficients);
-    return recipe;
+    static_assert(sizeof coefficients <= sizeof numbers.coefficients, "raise max_coefficients");
+    std::memcpy(numbers.coefficients.data(), &coefficients, sizeof coefficients);
   });
+  recipe.conditions = recipe.clamps || numbers.grad_scale != 1 || numbers.coupled_decay != 0;
+  recipe.floats = rounded(numbers);
+  return recipe;
 }
 
 }  // namespace detail

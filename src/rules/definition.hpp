@@ -1,6 +1,7 @@
 // What a rule is made of. docs/contributing.md walks through adding one.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cmath>
 #include <cstddef>
@@ -49,6 +50,11 @@ inline constexpr bool looks_ahead = requires {
   requires Formula::looks_ahead;
 };
 
+template <class Formula>
+inline constexpr bool direction_reads_state = requires {
+  requires Formula::direction_reads_state;
+};
+
 enum class NormScope : std::uint8_t { none, tensor, all_tensors };
 
 /// What a step does to a row that a sparse gradient does not name.
@@ -63,7 +69,8 @@ struct Step {
   double bias_correction(double beta) const { return 1 - power(beta, count); }
 };
 
-/// How coarsely a state array can be stored.
+/// How coarsely a state array can be stored. A formula with one of the first two must make some
+/// state non-finite when g is, as any average of gradients does: the guard looks for it there.
 enum class Storage : std::uint8_t {
   signed_average,  ///< Any format.
   mean_square,     ///< Any format. Never negative, and its root may divide a signed_average.
@@ -88,13 +95,19 @@ struct StateArray {
   }
 };
 
-/// Unused entries have no name.
+/// Unused entries keep their defaults.
 using StateLayout = std::array<StateArray, max_state_arrays>;
 
 constexpr std::size_t array_count(const StateLayout& layout) {
   std::size_t count = 0;
   for (const StateArray& array : layout) count += array.name != nullptr ? 1 : 0;
   return count;
+}
+
+constexpr bool absorbs_gradient(const StateLayout& layout) {
+  return std::ranges::any_of(layout, [](const StateArray& array) {
+    return array.storage == Storage::signed_average || array.storage == Storage::mean_square;
+  });
 }
 
 template <class V>

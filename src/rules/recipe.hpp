@@ -3,29 +3,49 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <type_traits>
 
 namespace schuss::detail {
 
 inline constexpr std::size_t max_formulas = 4;
 inline constexpr std::size_t max_coefficients = 10;
 
+template <class T>
+struct Numbers {
+  /// The formula's Coefficients<T>.
+  std::array<T, max_coefficients> coefficients;
+  /// g = clamp(g * grad_scale, max_value) + coupled_decay * p
+  T grad_scale, max_value, coupled_decay;
+  /// p += growth * p, which is decoupled decay.
+  T growth;
+  T lookahead;
+  /// A first factor of the scale, where one float would underflow.
+  T grad_prescale;
+};
+
 /// One step of one rule, as plain numbers that any target's kernel can take.
 struct Recipe {
   std::size_t rule = 0;
   std::size_t formula = 0;
   std::int64_t step = 0;
-  /// The formula's Coefficients<double>.
-  std::array<double, max_coefficients> coefficients{};
-  /// g = clamp(g * grad_scale, max_value) + coupled_decay * p, where a max_value of 0 is no limit.
-  double grad_scale = 1;
-  double max_value = 0;
-  double coupled_decay = 0;
-  /// p -= shrink * p
-  double shrink = 0;
-  double lookahead = 0;
-  /// A second factor of the scale, where one float would underflow.
-  double grad_prescale = 1;
+  /// Whether the gradient is prescaled; whether it is clamped; whether it is clamped, scaled or
+  /// given decay.
+  bool prescales = false;
+  bool clamps = false;
+  bool conditions = false;
   bool zero_grad = false;
+  Numbers<double> doubles{};
+  /// Rounded once here, and not for each tensor.
+  Numbers<float> floats{};
+
+  template <class T>
+  [[gnu::always_inline]] const Numbers<T>& numbers() const {
+    if constexpr (std::is_same_v<T, double>) {
+      return doubles;
+    } else {
+      return floats;
+    }
+  }
 };
 
 }  // namespace schuss::detail

@@ -24,8 +24,8 @@ struct RMSpropCoefficients {
 
 template <bool Centered, bool WithMomentum>
 struct RMSpropFormula {
-  static constexpr StateArray momentum{WithMomentum ? "momentum_buffer" : nullptr,
-                                       Storage::signed_average};
+  static constexpr StateArray momentum =
+      WithMomentum ? StateArray{"momentum_buffer", Storage::signed_average} : StateArray{};
   // The centered variance is a small difference of its two arrays.
   static constexpr StateLayout state =
       Centered ? StateLayout{{{"square_avg", Storage::full}, {"grad_avg", Storage::full}, momentum}}

@@ -20,7 +20,7 @@ inline __m128i load64(const void* from) {
 inline __m128i load128(const void* from) {
   return _mm_loadu_si128(static_cast<const __m128i*>(from));
 }
-inline void store64(void* to, __m128i a) { _mm_storel_epi64(static_cast<__m128i*>(to), a); }
+
 inline void store128(void* to, __m128i a) { _mm_storeu_si128(static_cast<__m128i*>(to), a); }
 inline __m128i to_fp16(__m256 a) { return _mm256_cvtps_ph(a, _MM_FROUND_TO_NEAREST_INT); }
 
@@ -35,14 +35,20 @@ inline __m256 widen(const bf16* from) {
 }
 inline __m256i widen(const std::int16_t* from) { return _mm256_cvtepi16_epi32(load128(from)); }
 inline __m256 widen(const fp16* from) { return _mm256_cvtph_ps(load128(from)); }
-inline __m256d widen(const float* from) { return _mm256_cvtps_pd(_mm_loadu_ps(from)); }
 
-// Gather the low bytes within each half of the register, then join the halves.
-inline void narrow(std::uint8_t* to, __m256i a) {
-  const __m256i halves = _mm256_shuffle_epi8(a, _mm256_set1_epi32(0x0C080400));
-  store64(to,
-          _mm_unpacklo_epi32(_mm256_castsi256_si128(halves), _mm256_extracti128_si256(halves, 1)));
+inline __m256d to_doubles(const float* from) { return _mm256_cvtps_pd(_mm_loadu_ps(from)); }
+inline __m256d to_doubles(const bf16* from) {
+  return _mm256_cvtps_pd(_mm_castsi128_ps(_mm_unpacklo_epi16(_mm_setzero_si128(), load64(from))));
 }
+inline __m256d to_doubles(const fp16* from) { return _mm256_cvtps_pd(_mm_cvtph_ps(load64(from))); }
+
+inline void store_bytes(__m256i a, __m256i b, __m256i c, __m256i d, std::uint8_t* to) {
+  const __m256i mixed = _mm256_packus_epi16(_mm256_packus_epi32(a, b), _mm256_packus_epi32(c, d));
+  _mm256_storeu_si256(
+      reinterpret_cast<__m256i*>(to),
+      _mm256_permutevar8x32_epi32(mixed, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7)));
+}
+// Gathers the bytes within each half of the register, then joins the halves.
 inline void store_picked(void* to, __m256i a, std::int64_t byte_indices) {
   const __m256i halves = _mm256_shuffle_epi8(a, _mm256_set1_epi64x(byte_indices));
   store128(to, _mm256_castsi256_si128(_mm256_permute4x64_epi64(halves, 0b1000)));
@@ -69,6 +75,11 @@ inline float largest_lane(__m256 a) {
 // xsimd tests a mask with more instructions than these.
 inline bool all(__m256 mask) { return _mm256_movemask_ps(mask) == 0xFF; }
 inline bool all(__m256d mask) { return _mm256_movemask_pd(mask) == 0xF; }
+inline std::size_t count_bits(int bits) {
+  return static_cast<std::size_t>(_mm_popcnt_u32(static_cast<unsigned>(bits)));
+}
+inline std::size_t count_true(__m256 mask) { return count_bits(_mm256_movemask_ps(mask)); }
+inline std::size_t count_true(__m256d mask) { return count_bits(_mm256_movemask_pd(mask)); }
 
 // GCC 12 puts a needless comparison before the intrinsic.
 inline __m256 select(__m256 mask, __m256 yes, __m256 no) {

@@ -40,9 +40,23 @@ inline __m512 widen(const bf16* from) {
 }
 inline __m512i widen(const std::int16_t* from) { return _mm512_cvtepi16_epi32(load256(from)); }
 inline __m512 widen(const fp16* from) { return _mm512_cvtph_ps(load256(from)); }
-inline __m512d widen(const float* from) { return _mm512_cvtps_pd(_mm256_loadu_ps(from)); }
+
+inline __m512d to_doubles(const float* from) { return _mm512_cvtps_pd(_mm256_loadu_ps(from)); }
+inline __m512d to_doubles(const bf16* from) {
+  return _mm512_cvtps_pd(
+      _mm256_castsi256_ps(_mm256_slli_epi32(_mm256_cvtepu16_epi32(load128(from)), 16)));
+}
+inline __m512d to_doubles(const fp16* from) {
+  return _mm512_cvtps_pd(_mm256_cvtph_ps(load128(from)));
+}
 
 inline void narrow(std::uint8_t* to, __m512i a) { store128(to, _mm512_cvtepi32_epi8(a)); }
+inline void store_bytes(__m512i a, __m512i b, __m512i c, __m512i d, std::uint8_t* to) {
+  narrow(to, a);
+  narrow(to + 16, b);
+  narrow(to + 32, c);
+  narrow(to + 48, d);
+}
 inline void narrow(std::uint16_t* to, __m512i a) { store256(to, _mm512_cvtepi32_epi16(a)); }
 inline void narrow(bf16* to, __m512i a) {
   const __m256i odd = _mm256_setr_epi16(1, 3, 5, 7, 9, 11, 13, 15, 17, 19, 21, 23, 25, 27, 29, 31);
@@ -72,6 +86,9 @@ inline __m512d flush_subnormal(__m512d a) {
 
 using xsimd::all;
 using xsimd::select;
+inline std::size_t count_true(unsigned mask) {
+  return static_cast<std::size_t>(_mm_popcnt_u32(mask));
+}
 
 inline constexpr std::size_t registers = 32;
 

@@ -36,13 +36,27 @@ inline uint32x4_t widen(const std::int16_t* from) {
 inline float32x4_t widen(const fp16* from) {
   return vcvt_f32_f16(vreinterpret_f16_u16(vld1_u16(&from->bits)));
 }
-inline float64x2_t widen(const float* from) { return vcvt_f64_f32(vld1_f32(from)); }
+
+inline float64x2_t to_doubles(const float* from) { return vcvt_f64_f32(vld1_f32(from)); }
+inline float64x2_t to_doubles(const bf16* from) {
+  return vcvt_f64_f32(
+      vreinterpret_f32_u16(vzip1_u16(vdup_n_u16(0), vreinterpret_u16_u32(load32(from)))));
+}
+inline float64x2_t to_doubles(const fp16* from) {
+  return vcvt_f64_f32(vget_low_f32(vcvt_f32_f16(vreinterpret_f16_u32(load32(from)))));
+}
 
 inline void narrow(std::uint8_t* to, uint32x4_t a) {
   const uint16x4_t halves = vmovn_u32(a);
   const std::uint32_t word =
       vget_lane_u32(vreinterpret_u32_u8(vmovn_u16(vcombine_u16(halves, halves))), 0);
   __builtin_memcpy(to, &word, sizeof word);
+}
+inline void store_bytes(uint32x4_t a, uint32x4_t b, uint32x4_t c, uint32x4_t d, std::uint8_t* to) {
+  const auto join = [](uint32x4_t x, uint32x4_t y) {
+    return vreinterpretq_u8_u16(vuzp1q_u16(vreinterpretq_u16_u32(x), vreinterpretq_u16_u32(y)));
+  };
+  vst1q_u8(to, vuzp1q_u8(join(a, b), join(c, d)));
 }
 inline void narrow(std::uint16_t* to, uint32x4_t a) { vst1_u16(to, vmovn_u32(a)); }
 inline void narrow(bf16* to, uint32x4_t a) { vst1_u16(&to->bits, vshrn_n_u32(a, 16)); }
@@ -73,6 +87,8 @@ inline float64x2_t flush_subnormal(float64x2_t a) {
 
 using xsimd::all;
 using xsimd::select;
+inline std::size_t count_true(uint32x4_t mask) { return vaddvq_u32(vshrq_n_u32(mask, 31)); }
+inline std::size_t count_true(uint64x2_t mask) { return vaddvq_u64(vshrq_n_u64(mask, 63)); }
 
 inline constexpr std::size_t registers = 32;
 

@@ -29,6 +29,7 @@ struct ScalarMask {
   friend ScalarMask operator&(ScalarMask a, ScalarMask b) { return {a.raw && b.raw}; }
   friend ScalarMask operator|(ScalarMask a, ScalarMask b) { return {a.raw || b.raw}; }
   friend bool all(ScalarMask mask) { return mask.raw; }
+  friend std::size_t count_true(ScalarMask mask) { return mask.raw ? 1 : 0; }
 };
 
 template <class T>
@@ -52,6 +53,7 @@ struct Scalar {
     __builtin_memcpy(&value, from, sizeof value);
     return static_cast<T>(value);  // NOLINT(bugprone-signed-char-misuse): extends the sign
   }
+  static Scalar load(const bf16* from) { return static_cast<float>(*from); }
   static Scalar load(const fp16* from) { return from_fp16(*from); }
 
   /// Converts and stores. Integers keep their low bits, and fp16 rounds to nearest.
@@ -69,6 +71,10 @@ struct Scalar {
   /// Stores the sum of the lanes of each of the four, taken by adding halves.
   friend void store_folded(const Scalar (&four)[4], T* to) {
     for (std::size_t i = 0; i < 4; ++i) to[i] = four[i].raw;
+  }
+  /// Stores each lane of the four as a byte. They must be from 0 to 255.
+  friend void store_bytes(const Scalar (&four)[4], std::uint8_t* to) {
+    for (std::size_t i = 0; i < 4; ++i) four[i].store(to + i);
   }
   template <class Other>
   Scalar<Other> as() const {

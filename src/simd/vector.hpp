@@ -9,6 +9,7 @@
 
 #include <bit>
 #include <cstddef>
+#include <cstdint>
 #include <type_traits>
 #include <xsimd/xsimd.hpp>
 
@@ -22,6 +23,7 @@ struct VectorMask {
   friend VectorMask operator&(VectorMask a, VectorMask b) { return {a.raw & b.raw}; }
   friend VectorMask operator|(VectorMask a, VectorMask b) { return {a.raw | b.raw}; }
   friend bool all(VectorMask mask) { return native::all(mask.raw); }
+  friend std::size_t count_true(VectorMask mask) { return native::count_true(mask.raw.data); }
 };
 
 template <class T>
@@ -46,7 +48,11 @@ struct Vector {
   static Vector load(const T* from) { return Batch::load_unaligned(from); }
   template <class Stored>
   static Vector load(const Stored* from) {
-    return native::widen(from);
+    if constexpr (sizeof(T) == sizeof(double)) {
+      return native::to_doubles(from);
+    } else {
+      return native::widen(from);
+    }
   }
   void store(T* to) const { raw.store_unaligned(to); }
   template <class Stored>
@@ -59,6 +65,9 @@ struct Vector {
   void store_first(T* to, std::size_t count) const { native::store_first(to, count, lanes()); }
   friend void store_folded(const Vector (&four)[4], T* to) {
     native::store_folded(four[0].lanes(), four[1].lanes(), four[2].lanes(), four[3].lanes(), to);
+  }
+  friend void store_bytes(const Vector (&four)[4], std::uint8_t* to) {
+    native::store_bytes(four[0].lanes(), four[1].lanes(), four[2].lanes(), four[3].lanes(), to);
   }
   template <class Other>
   Vector<Other> as() const {

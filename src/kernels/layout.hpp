@@ -1,0 +1,107 @@
+// The mixes of formats that each formula has a kernel for. Any other goes through stages.hpp.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <type_traits>
+
+#include "kernels/table.hpp"
+#include "support/format.hpp"
+
+namespace schuss::detail {
+namespace {
+
+enum class Has : std::uint8_t { no, yes, maybe };
+
+/// The arrays that a kernel is compiled for.
+struct Layout {
+  Format params = Format::f32;
+  bool master = false;
+  Format grads = params;
+  /// As asked for. StateArray::format gives each array's own.
+  Format state = Format::f32;
+  /// f32 for none.
+  Format copy = Format::f32;
+  /// `yes` is for bounds that are numbers, not arrays.
+  Has bounds = Has::no;
+  Has average = Has::no;
+
+  /// Compares in one instruction.
+  [[gnu::always_inline]] constexpr unsigned key() const {
+    const auto at = [](int shift, auto field) { return static_cast<unsigned>(field) << shift; };
+    return at(0, params) | at(4, master) | at(8, grads) | at(12, state) | at(16, copy) |
+           at(20, bounds) | at(24, average);
+  }
+  [[gnu::always_inline]] friend constexpr bool operator==(const Layout& a, const Layout& b) {
+    return a.key() == b.key();
+  }
+};
+
+[[gnu::always_inline]] inline Layout layout_of(const Operands& operands) {
+  const bool bound_arrays =
+      operands.bound_arrays[0] != nullptr || operands.bound_arrays[1] != nullptr;
+  return {operands.param_format,
+          operands.master != nullptr,
+          operands.grad_format,
+          operands.state_format,
+          operands.copy != nullptr ? operands.copy_format : Format::f32,
+          operands.bounded ? (bound_arrays ? Has::maybe : Has::yes) : Has::no,
+          operands.average != nullptr ? Has::yes : Has::no};
+}
+
+/// Every array in the format of the arithmetic. Only these have loops for the elements left over.
+template <class T>
+constexpr Layout general_layout{.params = FormatOf<T>::value,
+                                .state = FormatOf<T>::value,
+                                .bounds = Has::maybe,
+                                .average = Has::maybe};
+
+[[gnu::always_inline]] inline bool is_general(Layout layout) {
+  layout.bounds = layout.average = Has::maybe;
+  return layout == general_layout<float> || layout == general_layout<double>;
+}
+
+/// The common mixes, the most common first. Each costs about 1% of the library's size.
+inline constexpr Layout fused_layouts[] = {
+    {},
+    {.bounds = Has::yes},
+    {.average = Has::yes},
+    {.grads = Format::bf16},
+    {.grads = Format::fp16},
+    {.copy = Format::bf16},
+    {.copy = Format::fp16},
+    {.grads = Format::bf16, .copy = Format::bf16},
+    {.grads = Format::fp16, .copy = Format::fp16},
+    {.params = Format::bf16, .master = true},
+    {.params = Format::fp16, .master = true},
+    {.params = Format::bf16},
+    {.params = Format::fp16},
+    {.state = Format::bf16},
+    {.params = Format::bf16, .master = true, .state = Format::bf16},
+    {.params = Format::fp16, .master = true, .state = Format::bf16},
+    {.params = Format::bf16, .state = Format::bf16},
+    {.params = Format::fp16, .state = Format::bf16},
+    {.state = Format::q8},
+    {.params = Format::bf16, .master = true, .state = Format::q8},
+    {.params = Format::fp16, .master = true, .state = Format::q8},
+    {.params = Format::bf16, .state = Format::q8},
+    {.params = Format::fp16, .state = Format::q8},
+};
+inline constexpr std::size_t fused_count = std::extent_v<decltype(fused_layouts)>;
+
+/// The index in `fused_layouts`, or `fused_count` if it is not there.
+[[gnu::always_inline]] inline std::size_t fused_index(const Layout& layout) {
+  static constexpr auto keys = [] {
+    std::array<unsigned, fused_count> all{};
+    for (std::size_t i = 0; i < fused_count; ++i) all[i] = fused_layouts[i].key();
+    return all;
+  }();
+  const unsigned key = layout.key();
+  std::size_t index = 0;
+  while (index != fused_count && keys[index] != key) ++index;
+  return index;
+}
+
+}  // namespace
+}  // namespace schuss::detail
