@@ -31,7 +31,7 @@ class Sweep {
   static_assert(sizeof(Coefficients) == coefficient_count * sizeof(V),
                 "Coefficients<T> may hold only Ts");
   static constexpr auto state_arrays = std::make_index_sequence<array_count(Formula::state)>{};
-  static constexpr bool tiles_q8 = V::registers < 32;
+  static constexpr bool tiles_q8 = V::width < 16;
   static constexpr bool state_shows_gradient = absorbs_gradient(Formula::state);
   /// The one kernel whose state may be floats on their way to a narrower format.
   static constexpr bool is_for_stages = L == general_layout<float>;
@@ -322,9 +322,10 @@ class Sweep {
       return raw;
     const V g = raw * V(numbers_.grad_scale);
     if (!recipe_.clamps) return fma(V(numbers_.coupled_decay), p, g);
+    // Read from memory, to leave the registers to the common paths.
+    const V limit(recipe_.numbers<T>().max_value);
     // Times 0, an infinite gradient is NaN, which the guard still sees.
-    return fma(V(numbers_.coupled_decay), fma(g, V(0), p),
-               min(V(numbers_.max_value), max(V(-numbers_.max_value), g)));
+    return fma(V(numbers_.coupled_decay), fma(g, V(0), p), min(limit, max(-limit, g)));
   }
 
   [[gnu::always_inline]] V params_at(std::size_t i) const {
