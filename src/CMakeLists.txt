@@ -1,10 +1,5 @@
 # Seldom run, or long chains of templates: small code matters more here than fast code.
 set(cold_sources
-  capi/base.cpp
-  capi/fitting.cpp
-  capi/models.cpp
-  capi/rules.cpp
-  capi/schedules.cpp
   checkpoint/file.cpp
   optimizer/checkpoint.cpp
   rules/text.cpp
@@ -25,38 +20,33 @@ else()
 endif()
 add_library(schuss::schuss ALIAS schuss)
 target_sources(schuss PRIVATE ${cold_sources}
-  capi/optimizer.cpp
-  capi/update.cpp
   checkpoint/archive.cpp
   checkpoint/header.cpp
   checkpoint/record.cpp
-  optimizer/engine.cpp
-  optimizer/lookahead.cpp
-  optimizer/loss_scaler.cpp
   optimizer/operands.cpp
-  optimizer/optimizer.cpp
-  optimizer/rows.cpp
-  optimizer/step.cpp
-  optimizer/tensor.cpp
   optimizer/update.cpp
   rules/catalog.cpp
   runtime/dispatch.cpp
   runtime/storage.cpp
   runtime/team.cpp
   support/check.cpp
-  training/dense_run.cpp
-  training/gradient_check.cpp
-  training/linear_model.cpp
-  training/linear_problem.cpp
-  training/pacer.cpp
-  training/peer_run.cpp
-  training/progress.cpp
-  training/sampler.cpp
-  training/schedule.cpp
-  training/session.cpp
-  training/shards.cpp
-  training/sparse_run.cpp
-  training/trainer.cpp)
+  training/schedule.cpp)
+
+# A layer's files share their headers, so as one they compile in a third of the time.
+function(schuss_add_layer folder)
+  list(TRANSFORM ARGN REPLACE ".+" "${folder}/\\0.cpp" OUTPUT_VARIABLE sources)
+  target_sources(schuss PRIVATE ${sources})
+  set_source_files_properties(${sources} PROPERTIES UNITY_GROUP ${folder})
+endfunction()
+schuss_add_layer(capi base fitting models optimizer rules schedules update)
+schuss_add_layer(optimizer engine lookahead loss_scaler optimizer rows step tensor)
+schuss_add_layer(training dense_run gradient_check linear_model linear_problem pacer peer_run
+                 progress sampler session shards sparse_run trainer)
+# The tools that read compile commands need one for each file.
+if(NOT CMAKE_EXPORT_COMPILE_COMMANDS)
+  set_target_properties(schuss PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+endif()
+
 schuss_set_flags(schuss)
 set_target_properties(schuss PROPERTIES CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
 target_compile_options(schuss PRIVATE -ffunction-sections)

@@ -35,21 +35,27 @@ struct Variants {
 
 struct FormulaKernels {
   StateLayout state;
+  /// What it makes of a request for q8 and for bf16.
+  Format for_q8, for_bf16;
   Variants<SweepFunction> update;
   /// Null unless the rule has a norm.
   Variants<MeasureFunction> measure;
   bool measure_reads_state;
 };
 
-/// With the narrowest format that the formula's state then has, so that equal kernels are one.
+/// The narrowest format that the state has when `asked` is asked for.
+constexpr Format narrowest(const StateLayout& state, Format asked) {
+  Format found = working_format(asked);
+  for (const StateArray& array : state) {
+    if (found == Format::f32 || array.format(asked) == Format::q8) found = array.format(asked);
+  }
+  return found;
+}
+
+/// So that equal kernels are one.
 template <class Formula>
 constexpr Layout as_used(Layout layout) {
-  Format narrowest = Format::f32;
-  for (std::size_t k = 0; k < array_count(Formula::state); ++k) {
-    const Format format = Formula::state[k].format(layout.state);
-    if (format == Format::q8 || narrowest == Format::f32) narrowest = format;
-  }
-  layout.state = narrowest;
+  layout.state = narrowest(Formula::state, layout.state);
   return layout;
 }
 
@@ -93,7 +99,10 @@ constexpr Variants<MeasureFunction> measure_variants(std::index_sequence<Index..
 }
 
 template <class Formula>
-constexpr FormulaKernels kernels_of_formula{Formula::state, update_variants<Formula>(fused_indices),
+constexpr FormulaKernels kernels_of_formula{Formula::state,
+                                            narrowest(Formula::state, Format::q8),
+                                            narrowest(Formula::state, Format::bf16),
+                                            update_variants<Formula>(fused_indices),
                                             measure_variants<Formula>(fused_indices),
                                             direction_reads_state<Formula>};
 

@@ -62,7 +62,7 @@ constexpr Layout general_layout{.params = FormatOf<T>::value,
   return layout == general_layout<float> || layout == general_layout<double>;
 }
 
-/// The common mixes, the most common first. Each costs about 1% of the library's size.
+/// The common mixes, the most common first. Each adds 2% to the library and its build time.
 inline constexpr Layout fused_layouts[] = {
     {},
     {.bounds = Has::yes},
@@ -81,12 +81,10 @@ inline constexpr Layout fused_layouts[] = {
     {.params = Format::bf16, .master = true, .state = Format::bf16},
     {.params = Format::fp16, .master = true, .state = Format::bf16},
     {.params = Format::bf16, .state = Format::bf16},
-    {.params = Format::fp16, .state = Format::bf16},
     {.state = Format::q8},
     {.params = Format::bf16, .master = true, .state = Format::q8},
     {.params = Format::fp16, .master = true, .state = Format::q8},
     {.params = Format::bf16, .state = Format::q8},
-    {.params = Format::fp16, .state = Format::q8},
 };
 inline constexpr std::size_t fused_count = std::extent_v<decltype(fused_layouts)>;
 

@@ -15,7 +15,13 @@ struct UpdatePass {
   std::size_t held_back = 0;
 
   const StateLayout* state() const { return &kernels.state; }
-  static Layout layout(const Operands& operands) { return layout_of(operands); }
+
+  Layout layout(const Operands& operands) const {
+    Layout found = layout_of(operands);
+    if (found.state == Format::bf16) found.state = kernels.for_bf16;
+    if (found.state == Format::q8) found.state = kernels.for_q8;
+    return found;
+  }
 
   /// A power of two. Every kernel but a tail takes multiples of it.
   static std::size_t granule(Format state) {

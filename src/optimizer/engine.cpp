@@ -12,7 +12,7 @@
 namespace schuss::detail {
 namespace {
 
-const char* name_of(Role role) {
+const char* role_name(Role role) {
   return std::array{"params", "grads", "copy", "state"}[static_cast<std::size_t>(role)];
 }
 
@@ -108,7 +108,7 @@ ArrayView Engine::state_array(std::size_t index, std::string_view name) {
 }
 
 void Engine::fail_overlap(const char* array, const Claims::Claim& claim) const {
-  fail(array, " overlaps the ", name_of(claim.role), " of \"", tensors[claim.tensor].name,
+  fail(array, " overlaps the ", role_name(claim.role), " of \"", tensors[claim.tensor].name,
        "\"; they must be separate arrays");
 }
 
@@ -141,8 +141,8 @@ std::size_t Engine::add(std::string_view name, MutableArray params, ArrayView gr
       if (const auto* claim = claims_.find(extent_of(array))) fail_overlap(what, *claim);
     };
     for (const Written& each : written) {
-      check_unclaimed(name_of(each.role), each.array);
-      check_clear_of_bounds(name_of(each.role), each.array);
+      check_unclaimed(role_name(each.role), each.array);
+      check_clear_of_bounds(role_name(each.role), each.array);
     }
     check_unclaimed("grads", grads);
     check_clear_of_bounds("grads", grads);
