@@ -24,6 +24,11 @@ inline constexpr std::size_t tile_side = 4;
 inline constexpr std::size_t tile_outputs =
     Floats::width == 1 ? 1 : (Floats::width == 4 ? 5 : (Floats::registers - 1) / (tile_side + 1));
 
+/// With 16 registers, the gradient is faster in tiles of half the side and twice the outputs: each
+/// cache line of a row is then read half as often.
+inline constexpr std::size_t gradient_outputs =
+    Floats::width == 8 ? 2 * tile_outputs : tile_outputs;
+
 /// Spreads the prefetching of the next block's rows over every pass that this block makes, so
 /// that memory is busy for as long as the arithmetic is.
 struct PrefetchPlan {
@@ -45,9 +50,9 @@ inline PrefetchPlan plan_prefetch(const LinearShape& shape, const SampleBlock& n
 }
 
 /// Calls body(count, first, pass, passes), with `count` a constant, for even runs of outputs.
-template <class Body>
+template <std::size_t Most, class Body>
 [[gnu::always_inline]] inline void for_output_tiles(std::size_t outputs, Body body) {
-  const std::size_t passes = (outputs + tile_outputs - 1) / tile_outputs;
+  const std::size_t passes = (outputs + Most - 1) / Most;
   for (std::size_t pass = 0, first = 0; pass < passes; ++pass) {
     const std::size_t count = (outputs - first + passes - pass - 1) / (passes - pass);
     [&]<std::size_t... Less>(std::index_sequence<Less...>) {
@@ -56,22 +61,26 @@ template <class Body>
             : void()),
        ...);
     }
-    (std::make_index_sequence<tile_outputs>{});
+    (std::make_index_sequence<Most>{});
     first += count;
   }
 }
 
 template <std::size_t Outputs>
 struct Tile {
-  Floats sums[Outputs][tile_side];
+  static constexpr bool is_narrow = Outputs > tile_outputs;
+  static constexpr std::size_t side = is_narrow ? tile_side / 2 : tile_side;
 
-  /// In this order a product needs registers for one operand of each output, and one more.
+  Floats sums[Outputs][side];
+
+  /// In this order a product needs registers for the operands along one edge, and one more.
   template <class Action>
   [[gnu::always_inline]] void for_each(Action action) {
-#pragma GCC unroll 4
-    for (std::size_t i = 0; i < tile_side; ++i) {
-#pragma GCC unroll 8
-      for (std::size_t k = 0; k < Outputs; ++k) action(sums[k][i], k, i);
+#pragma GCC unroll 32
+    for (std::size_t n = 0; n < Outputs * side; ++n) {
+      const std::size_t k = is_narrow ? n / side : n % Outputs;
+      const std::size_t i = is_narrow ? n % side : n / Outputs;
+      action(sums[k][i], k, i);
     }
   }
 };
@@ -168,9 +177,10 @@ template <std::size_t Outputs>
 [[gnu::flatten, gnu::noinline]] void backward_tiles(std::size_t features, const SampleBlock& block,
                                                     PrefetchPlan plan, const float* errors,
                                                     float* grad, bool overwrite) {
+  constexpr std::size_t side = Tile<Outputs>::side;
   std::size_t column = 0;
-  for (; column + tile_side * Floats::width <= features; column += tile_side * Floats::width) {
-    backward_tile<Outputs, tile_side>(
+  for (; column + side * Floats::width <= features; column += side * Floats::width) {
+    backward_tile<Outputs, side>(
         features, block, plan, errors, grad, overwrite, column,
         [](const float* from) { return Floats::load(from); },
         [](float* to, Floats sum) { sum.store(to); });
@@ -186,7 +196,7 @@ template <std::size_t Outputs>
 
 inline void forward_dense(const LinearShape& shape, const SampleBlock& block,
                           const SampleBlock& next, const float* weights, float* logits) {
-  for_output_tiles(
+  for_output_tiles<tile_outputs>(
       shape.outputs, [&](auto count, std::size_t first, std::size_t pass, std::size_t passes) {
         const auto tiles = shape.features > 4 * stretch ? forward_tiles<count, (dot_parts > 1)>
                                                         : forward_tiles<count, false>;
@@ -198,7 +208,7 @@ inline void forward_dense(const LinearShape& shape, const SampleBlock& block,
 inline void backward_dense(const LinearShape& shape, const SampleBlock& block,
                            const SampleBlock& next, const float* errors, float* grad,
                            bool overwrite) {
-  for_output_tiles(
+  for_output_tiles<gradient_outputs>(
       shape.outputs, [&](auto count, std::size_t first, std::size_t pass, std::size_t passes) {
         backward_tiles<count>(
             shape.features, block, plan_prefetch(shape, next, passes + pass, 2 * passes),
