@@ -129,6 +129,24 @@ TEST_CASE("losses, gradients and predictions follow their equations, in any shap
   }
 }
 
+TEST_CASE("every shape of tile gives the same bits") {
+  for (const std::size_t features : {21U, 139U, 1031U}) {
+    for (std::size_t outputs = 2; outputs <= 13; ++outputs) {
+      INFO(features, " features, ", outputs, " outputs");
+      const DataSet data(64 + outputs, features, outputs, everywhere);
+      const LinearModel model = data.model(Link::softmax, false, {});
+      const Floats theta = random_values(model.parameter_count(), 9, 0.1F);
+      const auto gradient = [&] {
+        Floats grad(theta.size());
+        model(theta, all_samples(data.count), grad);
+        return grad;
+      };
+      const Floats expected = gradient();
+      on_every_target([&] { CHECK((gradient() == expected)); });
+    }
+  }
+}
+
 TEST_CASE("cross-entropy is accurate for small and large logits") {
   const Floats x{1};
   const std::vector<std::int32_t> one{1};

@@ -24,10 +24,10 @@ inline constexpr std::size_t tile_side = 4;
 inline constexpr std::size_t tile_outputs =
     Floats::width == 1 ? 1 : (Floats::width == 4 ? 5 : (Floats::registers - 1) / (tile_side + 1));
 
-/// With 16 registers, the gradient is faster in tiles of half the side and twice the outputs: each
-/// cache line of a row is then read half as often.
-inline constexpr std::size_t gradient_outputs =
-    Floats::width == 8 ? 2 * tile_outputs : tile_outputs;
+/// With 16 registers that is 3, which takes many passes over the rows, some with tiles too small to
+/// keep the multipliers busy. So there a tile may have more outputs and a shorter side.
+inline constexpr std::size_t most_logits = Floats::width == 8 ? 4 : tile_outputs;
+inline constexpr std::size_t most_gradients = Floats::width == 8 ? 6 : tile_outputs;
 
 /// Spreads the prefetching of the next block's rows over every pass that this block makes, so
 /// that memory is busy for as long as the arithmetic is.
@@ -69,7 +69,7 @@ template <std::size_t Most, class Body>
 template <std::size_t Outputs>
 struct Tile {
   static constexpr bool is_narrow = Outputs > tile_outputs;
-  static constexpr std::size_t side = is_narrow ? tile_side / 2 : tile_side;
+  static constexpr std::size_t side = is_narrow ? tile_outputs * tile_side / Outputs : tile_side;
 
   Floats sums[Outputs][side];
 
@@ -85,27 +85,49 @@ struct Tile {
   }
 };
 
-/// Adds columns [begin, end) of four rows to those of their 16 running sums that `part` holds.
+/// Adds columns [begin, end) of a tile's rows to those of their 16 running sums that `part` holds.
 template <std::size_t Outputs>
 [[gnu::always_inline]] inline void forward_part(Tile<Outputs>& tile, std::size_t part,
                                                 std::size_t features, const SampleBlock& block,
                                                 std::size_t row, const PrefetchPlan& plan,
                                                 const float* weights, std::size_t begin,
                                                 std::size_t end) {
-  const float* const x[tile_side]{block.values[row], block.values[row + 1], block.values[row + 2],
-                                  block.values[row + 3]};
+  constexpr std::size_t side = Tile<Outputs>::side;
+  const float* x[side];
+#pragma GCC unroll 4
+  for (std::size_t i = 0; i < side; ++i) x[i] = block.values[row + i];
   const auto absorb = [&](std::size_t j, auto load) {
     tile.for_each([&](Floats& sum, std::size_t k, std::size_t i) {
       sum = fma(load(weights + k * features + j), load(x[i] + j), sum);
     });
 #pragma GCC unroll 4
-    for (std::size_t i = part; i < tile_side; i += dot_parts) plan.ask(row + i, j);
+    for (std::size_t i = part; i < side; i += dot_parts) plan.ask(row + i, j);
   };
   std::size_t j = begin + part * Floats::width;
   for (; j + Floats::width <= end; j += dot_lanes)
     absorb(j, [](const float* from) { return Floats::load(from); });
   if (Floats::width > 1 && j < end)
     absorb(j, [=](const float* from) { return Floats::load_first(from, end - j); });
+}
+
+/// Sums are folded four at a time, along whichever edge of the tile is that long.
+template <std::size_t Outputs>
+[[gnu::always_inline]] inline void store_logits(const Tile<Outputs>& tile, float* logits) {
+  if constexpr (Tile<Outputs>::side == 4) {
+#pragma GCC unroll 8
+    for (std::size_t k = 0; k < Outputs; ++k)
+      store_folded(tile.sums[k], logits + k * block_samples);
+  } else {
+    static_assert(Outputs == 4);
+#pragma GCC unroll 4
+    for (std::size_t i = 0; i < Tile<Outputs>::side; ++i) {
+      const Floats of_row[]{tile.sums[0][i], tile.sums[1][i], tile.sums[2][i], tile.sums[3][i]};
+      float folded[Outputs];
+      store_folded(of_row, folded);
+#pragma GCC unroll 4
+      for (std::size_t k = 0; k < Outputs; ++k) logits[k * block_samples + i] = folded[k];
+    }
+  }
 }
 
 /// Each part reads its share of every cache line, so on long rows they take turns over stretches
@@ -116,7 +138,9 @@ template <std::size_t Outputs, bool Stretches>
 [[gnu::flatten, gnu::noinline]] void forward_tiles(std::size_t features, const SampleBlock& block,
                                                    PrefetchPlan plan, const float* weights,
                                                    float* logits) {
-  for (std::size_t row = 0; row < block.count; row += tile_side) {
+  constexpr std::size_t side = Tile<Outputs>::side;
+  for (std::size_t first = 0; first < block.count; first += side) {
+    const std::size_t row = smaller(first, block_samples - side);
     Tile<Outputs> finished[dot_parts];
     std::size_t begin = 0;
     do {
@@ -140,9 +164,7 @@ template <std::size_t Outputs, bool Stretches>
         });
       }
     }
-#pragma GCC unroll 8
-    for (std::size_t k = 0; k < Outputs; ++k)
-      store_folded(finished[0].sums[k], logits + k * block_samples + row);
+    store_logits(finished[0], logits + row);
   }
 }
 
@@ -194,21 +216,30 @@ template <std::size_t Outputs>
   }
 }
 
+template <std::size_t Most, bool Stretches>
+void forward_passes(const LinearShape& shape, const SampleBlock& block, const SampleBlock& next,
+                    const float* weights, float* logits) {
+  for_output_tiles<Most>(shape.outputs,
+                         [&](auto count, std::size_t first, std::size_t pass, std::size_t passes) {
+                           forward_tiles<count, Stretches>(
+                               shape.features, block, plan_prefetch(shape, next, pass, 2 * passes),
+                               weights + first * shape.features, logits + first * block_samples);
+                         });
+}
+
 inline void forward_dense(const LinearShape& shape, const SampleBlock& block,
                           const SampleBlock& next, const float* weights, float* logits) {
-  for_output_tiles<tile_outputs>(
-      shape.outputs, [&](auto count, std::size_t first, std::size_t pass, std::size_t passes) {
-        const auto tiles = shape.features > 4 * stretch ? forward_tiles<count, (dot_parts > 1)>
-                                                        : forward_tiles<count, false>;
-        tiles(shape.features, block, plan_prefetch(shape, next, pass, 2 * passes),
-              weights + first * shape.features, logits + first * block_samples);
-      });
+  // A narrow tile is slower to fold, which short rows do not repay, and slower in stretches.
+  const auto passes = shape.features > 4 * stretch ? forward_passes<tile_outputs, (dot_parts > 1)>
+                      : shape.features >= 128      ? forward_passes<most_logits, false>
+                                                   : forward_passes<tile_outputs, false>;
+  passes(shape, block, next, weights, logits);
 }
 
 inline void backward_dense(const LinearShape& shape, const SampleBlock& block,
                            const SampleBlock& next, const float* errors, float* grad,
                            bool overwrite) {
-  for_output_tiles<gradient_outputs>(
+  for_output_tiles<most_gradients>(
       shape.outputs, [&](auto count, std::size_t first, std::size_t pass, std::size_t passes) {
         backward_tiles<count>(
             shape.features, block, plan_prefetch(shape, next, passes + pass, 2 * passes),
