@@ -70,7 +70,7 @@ endif()
 # One object for each instruction set, and the only place where its flags apply. The linker keeps
 # one arbitrary copy of an inline function, so these objects must share none: they are optimised,
 # which inlines the few they use, and kept out of LTO, in every configuration. GCC's jump
-# threading would copy the loops' bodies for each mix of formats.
+# threading would copy the loops' bodies for each mix of options.
 function(schuss_add_target name)
   add_library(schuss_${name} OBJECT targets/${name}.cpp)
   schuss_set_flags(schuss_${name})

@@ -2,6 +2,7 @@
 
 #include <bit>
 #include <optional>
+#include <set>
 
 #include "support.hpp"
 
@@ -23,6 +24,7 @@ struct Draw {
     average_decay = one_in(4) ? 0.9 : 0;
     options = {.zero_grad = one_in(3), .max_value = one_in(4) ? 0.5 : 0};
     if (one_in(4)) options.loss_scale = 2;
+    if (one_in(16)) options.max_norm = 1e-32;  // The scale then takes two factors.
     size = one_in(4) ? 1024 + random() % 1500 : 1 + random() % 300;
   }
 
@@ -83,6 +85,22 @@ TEST_CASE("state that is finite as a float but too large for its format is held 
       }
     }
   });
+}
+
+TEST_CASE("a host's state that is NaN ends with the same bits in every kernel") {
+  std::set<std::string> outcomes;
+  on_every_target([&] {
+    Floats params(147);
+    const Floats grads(147, 1);
+    std::vector<bf16> halves(147, std::bit_cast<bf16>(std::uint16_t{0x7F81}));
+    CHECK(update(Momentum{}, 2, {.params = params, .grads = grads, .state = {halves}}) == 147);
+    CHECK(std::ranges::count(halves, 0x7F81, &bf16::bits) == 147);
+
+    std::vector<Q8Block> blocks(2, {.scale = not_a_number, .codes = {}});
+    CHECK(update(Momentum{}, 2, {.params = params, .grads = grads, .state = {blocks}}) == 147);
+    outcomes.insert(bytes_of(blocks));
+  });
+  CHECK(outcomes.size() == 1);
 }
 
 TEST_CASE("a clamp does not hide an infinite gradient from the guard") {

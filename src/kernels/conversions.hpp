@@ -1,4 +1,4 @@
-// Whole arrays to and from the format of the arithmetic. Each loop asks for the next tile's bytes.
+// Whole arrays to and from the format of the arithmetic.
 #pragma once
 
 #include "kernels/access.hpp"
@@ -7,15 +7,14 @@
 namespace schuss::detail {
 namespace {
 
-/// values = factor * array
 template <class T>
 [[gnu::flatten, gnu::noinline]] void widen(const void* array, Format format, std::size_t size,
-                                           T factor, T* values) {
+                                           T* values) {
   with_format<T>(format, [=](auto stored) {
     const Upcoming upcoming(array, stored, tile_size);
     for_lanes<T>(size, [=]<class V>(V, std::size_t i) {
       upcoming.prefetch(i);
-      (load_floats<stored, V>(array, i) * V(factor)).store(values + i);
+      load_floats<stored, V>(array, i).store(values + i);
     });
   });
 }
@@ -33,6 +32,7 @@ template <class T>
 /// For 16-bit parameters.
 [[gnu::flatten, gnu::noinline]] inline void decode_params(const Operands& operands, float* values) {
   with_half_params(operands, [arrays = operands, values](auto format, auto master) {
+    // The kernel that follows asks for the next tile's other arrays.
     const Upcoming upcoming(arrays.master, master_format(format), tile_size);
     for_lanes<float>(arrays.size, [&]<class V>(V, std::size_t i) {
       if constexpr (master) upcoming.prefetch(i);
@@ -80,7 +80,7 @@ template <class T>
 [[gnu::flatten, gnu::noinline]] inline void decode_state(const Operands& operands, std::size_t k,
                                                          const StateArray& array, float* values) {
   const Format format = array.format(operands.state_format);
-  if (format != Format::q8) return widen(operands.state[k], format, operands.size, 1.0F, values);
+  if (format != Format::q8) return widen(operands.state[k], format, operands.size, values);
   using Tile = Q8Tile<Vector<float>>;
   const auto* blocks = element<Q8Block>(operands.state[k], 0);
   const std::size_t left = operands.size % Q8Block::size;

@@ -230,9 +230,9 @@ void forward_passes(const LinearShape& shape, const SampleBlock& block, const Sa
 inline void forward_dense(const LinearShape& shape, const SampleBlock& block,
                           const SampleBlock& next, const float* weights, float* logits) {
   // A narrow tile is slower to fold, which short rows do not repay, and slower in stretches.
-  const auto passes = shape.features > 4 * stretch ? forward_passes<tile_outputs, (dot_parts > 1)>
-                      : shape.features >= 128      ? forward_passes<most_logits, false>
-                                                   : forward_passes<tile_outputs, false>;
+  auto* passes = forward_passes<tile_outputs, false>;
+  if (shape.features >= 128) passes = forward_passes<most_logits, false>;
+  if (shape.features > 4 * stretch) passes = forward_passes<tile_outputs, (dot_parts > 1)>;
   passes(shape, block, next, weights, logits);
 }
 

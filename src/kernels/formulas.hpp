@@ -25,7 +25,7 @@ struct BodyAndTail {
 
 /// A formula's kernels for one pass.
 template <class Function>
-struct Variants {
+struct PassKernels {
   /// For the general layouts.
   BodyAndTail<Function> floats;
   BodyAndTail<Function> doubles;
@@ -37,9 +37,9 @@ struct FormulaKernels {
   StateLayout state;
   /// What it makes of a request for q8 and for bf16.
   Format for_q8, for_bf16;
-  Variants<SweepFunction> update;
+  PassKernels<SweepFunction> update;
   /// Null unless the rule has a norm.
-  Variants<MeasureFunction> measure;
+  PassKernels<MeasureFunction> measure;
   bool measure_reads_state;
 };
 
@@ -74,7 +74,7 @@ template <class Formula, class T>
 using GeneralTail = Sweep<Formula, general_layout<T>, Scalar<T>>;
 
 template <class Formula, std::size_t... Index>
-constexpr Variants<SweepFunction> update_variants(std::index_sequence<Index...>) {
+constexpr PassKernels<SweepFunction> update_kernels(std::index_sequence<Index...>) {
   return {{GeneralBody<Formula, float>::update, GeneralTail<Formula, float>::update},
           {GeneralBody<Formula, double>::update, GeneralTail<Formula, double>::update},
           {Sweep<Formula, as_used<Formula>(fused_layouts[Index]), Vector<float>>::update...}};
@@ -88,7 +88,7 @@ constexpr MeasureFunction fused_measure() {
 }
 
 template <class Formula, std::size_t... Index>
-constexpr Variants<MeasureFunction> measure_variants(std::index_sequence<Index...>) {
+constexpr PassKernels<MeasureFunction> measure_kernels(std::index_sequence<Index...>) {
   if constexpr (has_norm<Formula>) {
     return {
         {GeneralBody<Formula, float>::measure_groups, GeneralTail<Formula, float>::measure_rest},
@@ -102,8 +102,8 @@ template <class Formula>
 constexpr FormulaKernels kernels_of_formula{Formula::state,
                                             narrowest(Formula::state, Format::q8),
                                             narrowest(Formula::state, Format::bf16),
-                                            update_variants<Formula>(fused_indices),
-                                            measure_variants<Formula>(fused_indices),
+                                            update_kernels<Formula>(fused_indices),
+                                            measure_kernels<Formula>(fused_indices),
                                             direction_reads_state<Formula>};
 
 template <class... Formulas>

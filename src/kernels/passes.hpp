@@ -8,7 +8,7 @@ namespace schuss::detail {
 namespace {
 
 struct UpdatePass {
-  static constexpr auto variants = &FormulaKernels::update;
+  static constexpr auto own = &FormulaKernels::update;
 
   const Recipe& recipe;
   const FormulaKernels& kernels = formula_kernels(recipe);
@@ -38,7 +38,7 @@ struct UpdatePass {
 };
 
 struct MeasurePass {
-  static constexpr auto variants = &FormulaKernels::measure;
+  static constexpr auto own = &FormulaKernels::measure;
 
   const Recipe& recipe;
   RunningSquares& squares;
@@ -79,8 +79,8 @@ template <class Pass>
 void run_general(Pass& pass, auto fused, const Operands& operands, std::size_t begin,
                  std::size_t end, const Operands& next) {
   const Format working = working_format(operands.param_format);
-  const auto& variants = pass.kernels.*Pass::variants;
-  const auto& [body, tail] = working == Format::f64 ? variants.doubles : variants.floats;
+  const auto& own = pass.kernels.*Pass::own;
+  const auto& [body, tail] = working == Format::f64 ? own.doubles : own.floats;
   begin = run_body(pass, fused != nullptr ? fused : body, working, operands, begin, end, next);
   if (begin != end) pass.run(tail, operands, begin, end, next);
 }
@@ -94,10 +94,10 @@ template <class Pass>
   decoded.params = decoded.grads = working_format(decoded.params);
   decoded.master = false;
   decoded.copy = Format::f32;
-  const auto fused = (pass.kernels.*Pass::variants).fused[fused_index(decoded)];
+  const auto fused = (pass.kernels.*Pass::own).fused[fused_index(decoded)];
   for_tiles(operands, pass.state(), begin, end, [&](const Operands& stored, const Operands* after) {
     const bool fuses = fused != nullptr && (stored.size & (Pass::granule(decoded.state) - 1)) == 0;
-    const StagedTile tile(stored, fuses ? nullptr : pass.state(), pass.recipe);
+    StagedTile tile(stored, fuses ? nullptr : pass.state(), pass.recipe);
     run_general(pass, fuses ? fused : nullptr, tile.operands(), 0, stored.size,
                 after != nullptr ? *after : next);
     pass.finish(tile);
@@ -109,7 +109,7 @@ void run_pass(Pass& pass, const Operands& operands, std::size_t begin, std::size
               const Operands& next) {
   if (!pass.recipe.prescales) [[likely]] {
     const Layout layout = pass.layout(operands);
-    const auto fused = (pass.kernels.*Pass::variants).fused[fused_index(layout)];
+    const auto fused = (pass.kernels.*Pass::own).fused[fused_index(layout)];
     if (is_general(layout)) return run_general(pass, fused, operands, begin, end, next);
     if (fused != nullptr) begin = run_body(pass, fused, layout.state, operands, begin, end, next);
   }

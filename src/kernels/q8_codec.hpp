@@ -19,12 +19,11 @@ namespace {
 /// The bits of 2.0f, the value of code 0. The exponent's low bits are zero, ready for a code's.
 inline constexpr std::uint32_t code_zero = 0x40000000;
 
-/// From 0 to 255.
 template <int Shift, class Bits>
 Bits round_to_code(Bits bits, Bits noise) {
   // The noise stays 8 float ulps short of either neighbour. Scaling's own rounding errors then
   // neither move a value that lies on a code nor push the largest past the top.
-  return (bits + ((noise & Bits((1 << Shift) - 16)) | Bits(8 - code_zero))) >> Shift;
+  return (bits + ((noise & Bits((1 << Shift) - 16)) | Bits(8))) >> Shift;
 }
 
 /// A sign and 16 octaves, shifted down by 2 so that code 0 is zero and small values are unbiased.

@@ -1,4 +1,4 @@
-// q8 state for 32 registers, which hold a rule and its codecs in one loop.
+// q8 state for AVX-512, whose registers hold a rule and its codecs in one loop.
 #pragma once
 
 #include "kernels/noise.hpp"

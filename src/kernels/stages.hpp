@@ -25,7 +25,7 @@ class StagedTile {
       staged_.params = params_;
       for (std::size_t side = 0; side < 2; ++side) {
         if (stored.bound_arrays[side] == nullptr) continue;
-        widen(stored.bound_arrays[side], stored.param_format, stored.size, 1.0F, bounds_[side]);
+        widen(stored.bound_arrays[side], stored.param_format, stored.size, bounds_[side]);
         staged_.bound_arrays[side] = bounds_[side];
       }
     }
@@ -35,7 +35,7 @@ class StagedTile {
     });
   }
 
-  /// Their formats are still those of the stored arrays.
+  /// They point to the decoded arrays, but still name the formats of the stored ones.
   const Operands& operands() const { return staged_; }
 
   /// After a step.
@@ -53,8 +53,10 @@ class StagedTile {
   template <class T>
   void stage_gradient(const Recipe& recipe, T* room) {
     if (stored_.grad_format == FormatOf<T>::value && !recipe.prescales) return;
-    widen(stored_.grads, stored_.grad_format, stored_.size, recipe.numbers<T>().grad_prescale,
-          room);
+    widen(stored_.grads, stored_.grad_format, stored_.size, room);
+    if (recipe.prescales) [[unlikely]] {
+      for (std::size_t i = 0; i < stored_.size; ++i) room[i] *= recipe.numbers<T>().grad_prescale;
+    }
     staged_.grads = room;
   }
 

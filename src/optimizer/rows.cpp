@@ -17,7 +17,7 @@
 namespace schuss::detail {
 namespace {
 
-constexpr std::size_t tile_size = 512;
+constexpr std::size_t copied_at_once = 512;
 /// A row this long, with its state, takes longer to copy than a call of the kernel does.
 constexpr std::size_t long_row = 32;
 /// In elements, for such rows.
@@ -134,10 +134,10 @@ class RowStep::Tile {
     if (step.shares_state_) operands_.state[0] = buffers_[count_].data();
   }
 
-  /// Steps elements [begin, end) of the slots, at most tile_size. The rows go on to `horizon`.
+  /// Steps elements [begin, end) of the slots, at most copied_at_once. The rows go on to `horizon`.
   std::size_t update(const Kernels& kernels, const Recipe& recipe, std::size_t begin,
                      std::size_t end, std::size_t horizon) {
-    transfer(end, std::min(end + tile_size, horizon), false,
+    transfer(end, std::min(end + copied_at_once, horizon), false,
              [](std::byte*, const std::byte* stored, std::size_t bytes) {
                prefetch_bytes(stored, bytes);
              });
@@ -145,7 +145,7 @@ class RowStep::Tile {
       std::memcpy(copy, stored, bytes);
     });
     if (step_.shares_state_) {
-      step_.for_runs(end, std::min(end + tile_size, horizon), [&](std::size_t slot, auto...) {
+      step_.for_runs(end, std::min(end + copied_at_once, horizon), [&](std::size_t slot, auto...) {
         prefetch_at(address(tensor_.state[0], step_.format_, step_.row_of(slot)));
       });
       spread_row_state(kernels, recipe, begin, end);
@@ -222,7 +222,7 @@ class RowStep::Tile {
   }
 
   alignas(cache_line)
-      std::array<std::array<std::byte, tile_size * sizeof(double)>, max_arrays> buffers_;
+      std::array<std::array<std::byte, copied_at_once * sizeof(double)>, max_arrays> buffers_;
   const RowStep& step_;
   const Operands& tensor_;
   Operands operands_;
@@ -264,8 +264,8 @@ std::size_t RowStep::update(const Kernels& kernels, const Operands& operands, co
   if (shares_state_) own.formula = 1;
   Tile tile(*this, operands);
   std::size_t held_back = 0;
-  for (std::size_t at = round_up(begin, row_size_); at < last; at += tile_size) {
-    held_back += tile.update(kernels, own, at, std::min(at + tile_size, last), last);
+  for (std::size_t at = round_up(begin, row_size_); at < last; at += copied_at_once) {
+    held_back += tile.update(kernels, own, at, std::min(at + copied_at_once, last), last);
   }
   return held_back;
 }

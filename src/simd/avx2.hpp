@@ -43,7 +43,9 @@ inline __m256d to_doubles(const bf16* from) {
 inline __m256d to_doubles(const fp16* from) { return _mm256_cvtps_pd(_mm_cvtph_ps(load64(from))); }
 
 inline void store_bytes(__m256i a, __m256i b, __m256i c, __m256i d, std::uint8_t* to) {
-  const __m256i mixed = _mm256_packus_epi16(_mm256_packus_epi32(a, b), _mm256_packus_epi32(c, d));
+  const __m256i low = _mm256_set1_epi16(0xFF);
+  const __m256i mixed =
+      _mm256_packus_epi16(_mm256_packus_epi32(a, b) & low, _mm256_packus_epi32(c, d) & low);
   _mm256_storeu_si256(
       reinterpret_cast<__m256i*>(to),
       _mm256_permutevar8x32_epi32(mixed, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7)));

@@ -46,12 +46,6 @@ inline float64x2_t to_doubles(const fp16* from) {
   return vcvt_f64_f32(vget_low_f32(vcvt_f32_f16(vreinterpret_f16_u32(load32(from)))));
 }
 
-inline void narrow(std::uint8_t* to, uint32x4_t a) {
-  const uint16x4_t halves = vmovn_u32(a);
-  const std::uint32_t word =
-      vget_lane_u32(vreinterpret_u32_u8(vmovn_u16(vcombine_u16(halves, halves))), 0);
-  __builtin_memcpy(to, &word, sizeof word);
-}
 inline void store_bytes(uint32x4_t a, uint32x4_t b, uint32x4_t c, uint32x4_t d, std::uint8_t* to) {
   const auto join = [](uint32x4_t x, uint32x4_t y) {
     return vreinterpretq_u8_u16(vuzp1q_u16(vreinterpretq_u16_u32(x), vreinterpretq_u16_u32(y)));

@@ -13,7 +13,7 @@
 namespace schuss::detail {
 namespace {  // Each target gets its own copy of this and of all that is instantiated with it.
 
-// Out of line: inlined, these would be half the code of every scalar loop.
+// Out of line: inlined, these would be most of the code of each loop's tail.
 [[gnu::noinline, gnu::flatten, gnu::const]] inline float from_fp16(fp16 value) {
   return static_cast<float>(value);
 }
@@ -72,7 +72,7 @@ struct Scalar {
   friend void store_folded(const Scalar (&four)[4], T* to) {
     for (std::size_t i = 0; i < 4; ++i) to[i] = four[i].raw;
   }
-  /// Stores each lane of the four as a byte. They must be from 0 to 255.
+  /// Stores the low byte of each lane of the four. They must be below 2^16.
   friend void store_bytes(const Scalar (&four)[4], std::uint8_t* to) {
     for (std::size_t i = 0; i < 4; ++i) four[i].store(to + i);
   }
