@@ -1,7 +1,6 @@
 // Loads and stores of a tensor's arrays, a vector at a time.
 #pragma once
 
-#include <limits>
 #include <tuple>
 #include <type_traits>
 
@@ -70,17 +69,14 @@ template <Format F, bool Master, class V>
   }
 }
 
-template <class V>
-auto is_finite(V value) {
-  return abs(value) <= V(std::numeric_limits<typename V::Element>::max());
-}
-
-/// The largest magnitude that stays finite when stored.
-template <class T>
-constexpr T largest_in(Format format) {
-  if (format == Format::fp16) return 65504;
-  if (format == Format::bf16 || format == Format::q8) return static_cast<T>(0x1.FEp127);
-  return std::numeric_limits<T>::max();
+/// Calls action(k) for each of the formula's state arrays, with k a constant.
+template <class Formula, class Action>
+[[gnu::always_inline]] inline void for_state([[maybe_unused]] Action action) {
+  constexpr std::size_t count = array_count(Formula::state);
+  static_assert(max_state_arrays == 3);
+  if constexpr (count > 0) action(std::integral_constant<std::size_t, 0>());
+  if constexpr (count > 1) action(std::integral_constant<std::size_t, 1>());
+  if constexpr (count > 2) action(std::integral_constant<std::size_t, 2>());
 }
 
 /// An array's address for prefetching: an integer, since it need not lie in the array.

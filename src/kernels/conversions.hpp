@@ -32,10 +32,11 @@ template <class T>
 /// For 16-bit parameters.
 [[gnu::flatten, gnu::noinline]] inline void decode_params(const Operands& operands, float* values) {
   with_half_params(operands, [arrays = operands, values](auto format, auto master) {
-    // The kernel that follows asks for the next tile's other arrays.
-    const Upcoming upcoming(arrays.master, master_format(format), tile_size);
+    const Upcoming upcoming_params(arrays.params, format, tile_size);
+    const Upcoming upcoming_master(arrays.master, master_format(format), tile_size);
     for_lanes<float>(arrays.size, [&]<class V>(V, std::size_t i) {
-      if constexpr (master) upcoming.prefetch(i);
+      upcoming_params.prefetch(i);
+      if constexpr (master) upcoming_master.prefetch(i);
       load_params<format, master, V>(arrays, i).store(values + i);
     });
   });

@@ -1,5 +1,5 @@
 // The one loop. It owns the loads and stores, gradient scaling, weight decay, bounds, the moving
-// average and the non-finite guard; a formula only does its own arithmetic.
+// average and holding back what the guard refuses; a formula only does its own arithmetic.
 #pragma once
 
 #include <array>
@@ -8,7 +8,9 @@
 #include <utility>
 
 #include "kernels/access.hpp"
+#include "kernels/guard.hpp"
 #include "kernels/layout.hpp"
+#include "kernels/prefetcher.hpp"
 #include "kernels/q8_stream.hpp"
 #include "kernels/q8_tile.hpp"
 #include "kernels/reduce.hpp"
@@ -18,10 +20,7 @@
 namespace schuss::detail {
 namespace {
 
-/// One formula at work on one tensor, V::width elements at a time.
-///
-/// L says what the operands point to. Their own formats say how the results will be kept, which
-/// differs for a staged tile, and so set the guard's limits.
+/// One formula at work on one tensor, V::width elements at a time. L says what the operands point to.
 template <class Formula, Layout L, class V>
 class Sweep {
   using T = typename V::Element;
@@ -30,11 +29,7 @@ class Sweep {
       sizeof(typename Formula::template Coefficients<char>);
   static_assert(sizeof(Coefficients) == coefficient_count * sizeof(V),
                 "Coefficients<T> may hold only Ts");
-  static constexpr auto state_arrays = std::make_index_sequence<array_count(Formula::state)>{};
   static constexpr bool tiles_q8 = V::width < 16;
-  static constexpr bool state_shows_gradient = absorbs_gradient(Formula::state);
-  /// The one kernel whose state may be floats on their way to a narrower format.
-  static constexpr bool is_for_stages = L == general_layout<float>;
   static constexpr bool has_copy = L.copy != Format::f32;
 
  public:
@@ -100,21 +95,8 @@ class Sweep {
         bounds_{static_cast<T>(operands.bounds[0]), static_cast<T>(operands.bounds[1])},
         conditions_(recipe.conditions),
         zero_grad_(recipe.zero_grad),
-        param_limit_(largest_in<T>(narrowest_params(operands))) {
-    aim_prefetch(operands, prefetch_distance);
-  }
-
-  static Format narrowest_params(const Operands& operands) {
-    if constexpr (has_copy) return L.copy;
-    if constexpr (L.params != Format::f32) return L.params;
-    return operands.copy != nullptr ? operands.copy_format : operands.param_format;
-  }
-
-  /// How state array k will be kept.
-  Format kept_format(auto k) const {
-    if constexpr (!is_for_stages) return format<k>;
-    constexpr StateArray array = Formula::state[k];
-    return array.format(arrays_.state_format);
+        guard_(operands) {
+    prefetcher_.aim(operands, Prefetcher<Formula, L>::distance);
   }
 
   template <std::size_t... Index>
@@ -131,19 +113,10 @@ class Sweep {
   template <std::size_t K>
   using CodeOf = CodeFor<Formula::state[K].storage>;
 
-  /// Calls action(k) for each state array, with k a constant.
-  template <class Action>
-  [[gnu::always_inline]] static void for_state(Action action) {
-    [&]<std::size_t... K>(std::index_sequence<K...>) {
-      (action(std::integral_constant<std::size_t, K>{}), ...);
-    }
-    (state_arrays);
-  }
-
   /// Calls action(k, stream, Code()) for each q8 array.
   template <class Action>
   [[gnu::always_inline]] void for_q8(Action action) {
-    for_state([&](auto k) {
+    for_state<Formula>([&](auto k) {
       if constexpr (format<k> == Format::q8) action(k, q8_[k], CodeOf<k>());
     });
   }
@@ -151,19 +124,19 @@ class Sweep {
   void seed_noise(const Operands& operands, std::int64_t step, std::size_t first) {
     if constexpr (is_16_bit(L.params) && !L.master)
       noise_[params_stream] = {operands, params_stream, step, first};
-    for_state([&](auto k) {
+    for_state<Formula>([&](auto k) {
       if constexpr (format<k> == Format::bf16) noise_[k] = {operands, k, step, first};
     });
   }
 
   void step_range(std::size_t begin, std::size_t end, const Operands& next) {
     // From `turn` on, prefetching has reached the end and goes on in the next tensor.
-    const std::size_t turn = end - smaller(prefetch_distance, end - begin);
+    const std::size_t turn = end - smaller(Prefetcher<Formula, L>::distance, end - begin);
     std::size_t stop = turn;
     std::size_t i = begin;
     do {
       if (i == turn) {
-        aim_prefetch(next, 0 - turn);
+        prefetcher_.aim(next, 0 - turn);
         stop = end;
       }
       do {
@@ -226,7 +199,8 @@ class Sweep {
 
   /// `lane` is the place of element i in its q8 block or tile.
   [[gnu::always_inline]] void step(std::size_t i, std::size_t lane) {
-    prefetch(i);
+    prefetcher_.ask_for_weights(i);
+    prefetcher_.ask_for_state(i);
     const V old_p = params_at(i);
     const V g = gradient(i, old_p);
     if (zero_grad_) [[unlikely]]
@@ -248,13 +222,12 @@ class Sweep {
       const V stored = V::load(element<T>(arrays_.average, i));
       old_average = select(abs(stored) <= V(average_limit_), stored, true_parameter(old_p, old_s));
       average = fma(V(average_gain_), true_parameter(p, s) - old_average, old_average);
-      upcoming_average_.prefetch(i);
+      prefetcher_.ask_for_average(i);
     }
 
     V copied = p;
-    if (!surely_storable(g, p, s, average)) [[unlikely]] {
-      auto sound = storable(g, p, s);
-      if (L.average != Has::no) sound = sound & is_finite(average);
+    if (!guard_.surely_storable(g, p, s, average)) [[unlikely]] {
+      const auto sound = guard_.storable(g, p, s, average);
       average = select(sound, average, old_average);
       hold_back(sound, p, s, params_at(i), state_at(i, lane));
       if constexpr (has_copy) copied = with_roundable_nan<Item<L.copy>>(p);
@@ -263,12 +236,12 @@ class Sweep {
     if (averages) average.store(element<T>(arrays_.average, i));
     store_params<L.params, L.master>(arrays_, i, p, noise_[params_stream]);
     if constexpr (has_copy) store_nearest(element<Item<L.copy>>(arrays_.copy, i), copied);
-    for_state([&](auto k) {
+    for_state<Formula>([&](auto k) {
       if constexpr (format<k> == Format::q8) {
         q8_[k].template store<CodeOf<k>>(lane, s[k]);
       } else {
         // Subnormal state would slow every later step. No q8 code decodes to that.
-        if (kept_format(k) != Format::q8) [[likely]]
+        if (guard_.kept_format(k) != Format::q8) [[likely]]
           s[k] = flush_subnormal(s[k]);
         store_floats<format<k>>(arrays_.state[k], i, s[k], noise_[k]);
       }
@@ -276,42 +249,17 @@ class Sweep {
   }
 
   [[gnu::always_inline]] void trace(std::size_t i, T* direction_out, T* param_out) {
-    prefetch(i, direction_reads_state<Formula>);
+    prefetcher_.ask_for_weights(i);
     const V p = params_at(i);
     State<V> s{V(0), V(0), V(0)};
-    if constexpr (direction_reads_state<Formula>) s = state_at(i, 0);
+    if constexpr (direction_reads_state<Formula>) {
+prefetcher_.ask_for_state(i);
+s = state_at(i, 0);}
     const V direction = Formula::direction(rule_, p, gradient(i, p), s);
     // An element that the guard will hold back must not spoil the norms of the others.
     const auto usable = is_finite(fma(p, V(0), direction));
     select(usable, direction, V(0)).store(direction_out);
     select(usable, p, V(0)).store(param_out);
-  }
-
-  /// In elements. The hardware's own prefetching falls behind while the loop computes. A loop that
-  /// moves fewer bytes can look further ahead before it crowds L1.
-  static constexpr std::size_t prefetch_distance =
-      (!is_16_bit(L.params) && L.state == FormatOf<T>::value && state_arrays.size() != 0 ? 3072
-                                                                                         : 4096) /
-      sizeof(T);
-
-  void aim_prefetch(const Operands& source, std::size_t shift) {
-    upcoming_grads_ = {source.grads, L.grads, shift};
-    upcoming_params_ = {source.params, L.params, shift};
-    if constexpr (L.master) upcoming_twin_ = {source.master, master_format(L.params), shift};
-    if constexpr (has_copy) upcoming_twin_ = {source.copy, L.copy, shift};
-    if constexpr (L.average != Has::no)
-      upcoming_average_ = {source.average, FormatOf<T>::value, shift};
-    for_state([&](auto k) { upcoming_state_[k] = {source.state[k], format<k>, shift}; });
-  }
-
-  void prefetch(std::size_t i, bool with_state = true) const {
-    upcoming_grads_.prefetch(i);
-    upcoming_params_.prefetch(i);
-    if constexpr (L.master || has_copy) upcoming_twin_.prefetch(i);
-    // A block's scale adds a byte for each 32 elements.
-    if (with_state)
-      for_state(
-          [&](auto k) { upcoming_state_[k].prefetch(format<k> == Format::q8 ? i + i / 32 : i); });
   }
 
   /// The gradient that the formula sees.
@@ -334,7 +282,7 @@ class Sweep {
 
   [[gnu::always_inline]] State<V> state_at(std::size_t i, std::size_t lane) const {
     State<V> s{V(0), V(0), V(0)};
-    for_state([&](auto k) {
+    for_state<Formula>([&](auto k) {
       if constexpr (format<k> == Format::q8) {
         s[k] = q8_[k].template load<CodeOf<k>>(lane);
       } else {
@@ -370,30 +318,10 @@ class Sweep {
     p = held;
   }
 
-  [[gnu::always_inline]] auto storable(V g, V p, const State<V>& s) const {
-    auto fits = is_finite(g) & (abs(p) <= V(param_limit_));
-    for_state([&](auto k) { fits = fits & (abs(s[k]) <= V(largest_in<T>(kept_format(k)))); });
-    return fits;
-  }
-
-  /// A quick test that implies `storable`. A sum is finite only if its terms are, and p, which is
-  /// ready last, stays out of it.
-  bool surely_storable(V g, V p, const State<V>& s, V average) const {
-    // Adding -0 compiles to nothing.
-    V sum = state_shows_gradient ? V(T(-0.0)) : g;
-    for_state([&](auto k) {
-      // Four times a value that is too large for a narrow format overflows, whatever is added.
-      constexpr Format narrowest = Formula::state[k].format(is_for_stages ? Format::q8 : L.state);
-      sum = narrowest == FormatOf<T>::value ? sum + s[k] : fma(s[k], V(4), sum);
-    });
-    if (L.average != Has::no) sum = sum + average;
-    return all(abs(p) <= fma(sum, V(0), V(param_limit_)));
-  }
-
   [[gnu::always_inline]] void hold_back(typename V::Mask sound, V& p, State<V>& s, V old_p,
                                         const State<V>& old_s) {
     p = select(sound, p, old_p);
-    for_state([&](auto k) { s[k] = select(sound, s[k], old_s[k]); });
+    for_state<Formula>([&](auto k) { s[k] = select(sound, s[k], old_s[k]); });
     held_back_ += V::width - count_true(sound);
   }
 
@@ -407,11 +335,9 @@ class Sweep {
   const T average_limit_;
   const T bounds_[2];
   const bool conditions_, zero_grad_;
-  const T param_limit_;
+  const Guard<Formula, L, V> guard_;
   Noise<V> noise_[params_stream + 1]{{}, {}, {}, {}};
-  /// The twin of the parameters is their master or their copy.
-  Upcoming upcoming_grads_, upcoming_params_, upcoming_twin_, upcoming_average_;
-  Upcoming upcoming_state_[max_state_arrays]{{}, {}, {}};
+  Prefetcher<Formula, L> prefetcher_;
   std::conditional_t<tiles_q8, Q8Tile<V>, Q8Stream<V>> q8_[max_state_arrays];
   std::size_t held_back_ = 0;
 };
