@@ -70,7 +70,6 @@ inline constexpr Layout fused_layouts[] = {
     {.grads = Format::bf16},
     {.grads = Format::fp16},
     {.copy = Format::bf16},
-    {.copy = Format::fp16},
     {.grads = Format::bf16, .copy = Format::bf16},
     {.grads = Format::fp16, .copy = Format::fp16},
     {.params = Format::bf16, .master = true},
@@ -81,10 +80,12 @@ inline constexpr Layout fused_layouts[] = {
     {.params = Format::bf16, .master = true, .state = Format::bf16},
     {.params = Format::fp16, .master = true, .state = Format::bf16},
     {.params = Format::bf16, .state = Format::bf16},
+    {.params = Format::fp16, .state = Format::bf16},
     {.state = Format::q8},
     {.params = Format::bf16, .master = true, .state = Format::q8},
     {.params = Format::fp16, .master = true, .state = Format::q8},
     {.params = Format::bf16, .state = Format::q8},
+    {.params = Format::fp16, .state = Format::q8},
 };
 inline constexpr std::size_t fused_count = std::extent_v<decltype(fused_layouts)>;
 
