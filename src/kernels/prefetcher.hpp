@@ -37,7 +37,8 @@ class Prefetcher {
 
   [[gnu::always_inline]] void ask_for_state(std::size_t i) const {
     // A block's scale adds a byte for each 32 elements.
-    for_state<Formula>([&](auto k) { state_[k].prefetch(format<k> == Format::q8 ? i + i / 32 : i); });
+    for_state<Formula>(
+        [&](auto k) { state_[k].prefetch(format<k> == Format::q8 ? i + i / 32 : i); });
   }
 
   void ask_for_average(std::size_t i) const { average_.prefetch(i); }

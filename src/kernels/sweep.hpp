@@ -20,7 +20,8 @@
 namespace schuss::detail {
 namespace {
 
-/// One formula at work on one tensor, V::width elements at a time. L says what the operands point to.
+/// One formula at work on one tensor, V::width elements at a time. L says what the operands point
+/// to.
 template <class Formula, Layout L, class V>
 class Sweep {
   using T = typename V::Element;
@@ -253,8 +254,9 @@ class Sweep {
     const V p = params_at(i);
     State<V> s{V(0), V(0), V(0)};
     if constexpr (direction_reads_state<Formula>) {
-prefetcher_.ask_for_state(i);
-s = state_at(i, 0);}
+      prefetcher_.ask_for_state(i);
+      s = state_at(i, 0);
+    }
     const V direction = Formula::direction(rule_, p, gradient(i, p), s);
     // An element that the guard will hold back must not spoil the norms of the others.
     const auto usable = is_finite(fma(p, V(0), direction));
