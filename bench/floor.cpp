@@ -55,7 +55,7 @@ WIDEST_VECTORS void sweep(const Streams& tensor, bool survey, std::size_t begin,
               : cursor.at + std::min<std::ptrdiff_t>(cursor.stop - cursor.at,
                                                      static_cast<std::ptrdiff_t>(cursor.stride));
       for (Half* at = std::exchange(cursor.at, stop); at != stop; at += 2) {
-        __builtin_prefetch(at + 64);
+        __builtin_prefetch(at + 32);
         if (cursor.written) {
           at[0] ^= nothing;
           at[1] ^= nothing;

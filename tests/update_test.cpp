@@ -183,6 +183,31 @@ TEST_CASE("slices give the bits of the whole, through a change of options") {
   });
 }
 
+TEST_CASE("Optimizer finds the norm of clamped gradients that measure does") {
+  const NormalizedSGD rule{.maximize = true};
+  on_every_target([&] {
+    for_every_mix([&](const Mix& mix) {
+      for (const std::size_t size : {31U, 300U, 4096U + 256 + 33}) {
+        for (const double loss_scale : {0.5, 1.0, 3.0}) {
+          FencedMemory memory;
+          const Arrays arrays = make_arrays(memory, rule, mix, size);
+          write_gradient(arrays, 2);
+          UpdateOptions options{
+              .grad_scale = 1 / loss_scale, .max_value = 0.2, .rounding = mix.rounding};
+          options.norms = Norms{std::sqrt(measure(rule, 1, arrays, options).direction)};
+          update(rule, 1, arrays, options);
+
+          Model model(rule, random_values(size, 1), mix);
+          const StepResult result =
+              model.step(random_values(size, 2), {.max_value = 0.2, .loss_scale = loss_scale});
+          CHECK(result.grad_norm == std::sqrt(sum_of_squares(arrays.grads)) * options.grad_scale);
+          CHECK((bytes_of(model.params.view()) == bytes_of(arrays.params)));
+        }
+      }
+    });
+  });
+}
+
 TEST_CASE("update and Optimizer give the same bits") {
   for_every_rule("lr=0.01", [](const Rule& rule) {
     for (const Mix& mix :

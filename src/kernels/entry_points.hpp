@@ -19,6 +19,17 @@ inline double sum_range_of_squares(const void* data, Format format, std::size_t 
   });
 }
 
+inline ClampedSquares sum_range_of_clamped(const Operands& operands, const Recipe& recipe,
+                                           std::size_t begin, std::size_t end) {
+  const auto with = [&]<class T>(const Numbers<T>& numbers) {
+    return with_format<T>(operands.grad_format, [&](auto stored) {
+      return clamped_squares(element<Item<stored>>(operands.grads, begin), end - begin,
+                             numbers.grad_scale, numbers.max_value);
+    });
+  };
+  return operands.param_format == Format::f64 ? with(recipe.doubles) : with(recipe.floats);
+}
+
 inline void encode_q8(const float* values, std::size_t size, Storage storage, Q8Block* blocks) {
   encode_state(values, 0, 0, {nullptr, storage},
                {.size = size, .state = {blocks}, .state_format = Format::q8});
@@ -41,6 +52,7 @@ constexpr Kernels make_kernels(const char* name) {
           update_range,
           measure_range,
           sum_range_of_squares,
+          sum_range_of_clamped,
           write_copy,
           decode_params,
           decode_state,

@@ -14,6 +14,9 @@ namespace {
 /// As many elements as several arrays can keep in L1 between one loop and the next.
 inline constexpr std::size_t tile_size = 1024;
 
+/// How far ahead a loop prefetches each array. Any further, and its requests wait for one another.
+inline constexpr std::size_t bytes_ahead = Vector<float>::width < 16 ? 2048 : 4096;
+
 /// The 32-bit integers with as many lanes as V.
 template <class V>
 using BitsOf = typename V::template With<std::uint32_t>;

@@ -38,6 +38,10 @@ struct Layout {
   }
 };
 
+/// The format of the formula's state array K.
+template <class Formula, Layout L, std::size_t K>
+constexpr Format state_format = Formula::state[K].format(L.state);
+
 [[gnu::always_inline]] inline Layout layout_of(const Operands& operands) {
   const bool bound_arrays =
       operands.bound_arrays[0] != nullptr || operands.bound_arrays[1] != nullptr;

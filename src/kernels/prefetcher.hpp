@@ -12,12 +12,11 @@ namespace {
 template <class Formula, Layout L>
 class Prefetcher {
   static constexpr Format working = working_format(L.params);
-  static constexpr bool is_wide =
-      L.params == working && L.state == working && array_count(Formula::state) != 0;
+  static constexpr bool is_wide = L.params == working && L.grads == working && L.state == working;
 
  public:
-  /// In elements. A loop that moves fewer bytes can look further ahead before it crowds L1.
-  static constexpr std::size_t distance = (is_wide ? 3072 : 4096) / item_bytes(working);
+  /// In elements. A loop that moves more bytes for each has as many under way at half the distance.
+  static constexpr std::size_t distance = bytes_ahead / item_bytes(working) / (is_wide ? 2 : 1);
 
   /// From now on, asking for element i fetches element i + shift of `source`.
   [[gnu::always_inline]] void aim(const Operands& source, std::size_t shift) {
@@ -26,7 +25,9 @@ class Prefetcher {
     if constexpr (L.master) twin_ = {source.master, master_format(L.params), shift};
     if constexpr (L.copy != Format::f32) twin_ = {source.copy, L.copy, shift};
     if constexpr (L.average != Has::no) average_ = {source.average, working, shift};
-    for_state<Formula>([&](auto k) { state_[k] = {source.state[k], format<k>, shift}; });
+    for_state<Formula>([&](auto k) {
+      state_[k] = {source.state[k], state_format<Formula, L, k>, shift};
+    });
   }
 
   [[gnu::always_inline]] void ask_for_weights(std::size_t i) const {
@@ -37,16 +38,14 @@ class Prefetcher {
 
   [[gnu::always_inline]] void ask_for_state(std::size_t i) const {
     // A block's scale adds a byte for each 32 elements.
-    for_state<Formula>(
-        [&](auto k) { state_[k].prefetch(format<k> == Format::q8 ? i + i / 32 : i); });
+    for_state<Formula>([&](auto k) {
+      state_[k].prefetch(state_format<Formula, L, k> == Format::q8 ? i + i / 32 : i);
+    });
   }
 
   void ask_for_average(std::size_t i) const { average_.prefetch(i); }
 
  private:
-  template <std::size_t K>
-  static constexpr Format format = Formula::state[K].format(L.state);
-
   /// The twin of the parameters is their master or their copy.
   Upcoming grads_, params_, twin_, average_;
   Upcoming state_[max_state_arrays]{{}, {}, {}};

@@ -74,32 +74,92 @@ inline double plus_square(double sum, Scalar<double> value) { return fma(value, 
 /// Elements that wait in L1 to be summed. Few, so that memory does not idle meanwhile.
 inline constexpr std::size_t run_size = 8 * group_size;
 
+/// Prefetches whole groups of an array that is read from its start.
+template <class Stored>
+class GroupsAhead {
+ public:
+  explicit GroupsAhead(const Stored* values)
+      : upcoming_(values, FormatOf<Stored>::value, bytes_ahead / sizeof(Stored)) {}
+
+  void prefetch(std::size_t group) const {
+#pragma GCC unroll 4
+    for (std::size_t k = 0; k != group_size; k += 64 / sizeof(Stored))
+      upcoming_.prefetch(group + k);
+  }
+
+ private:
+  Upcoming upcoming_;
+};
+
+/// For each run of an array's whole groups, calls write(place, vector) with each Vector<T> of it,
+/// and then action(count). Returns where the groups stop.
+template <class T, class Stored>
+[[gnu::always_inline]] inline std::size_t for_runs(const Stored* values, std::size_t size,
+                                                   auto write, auto action) {
+  const GroupsAhead ahead(values);
+  const std::size_t whole = size - size % group_size;
+  for (std::size_t at = 0; at < whole; at += run_size) {
+    const std::size_t count = smaller(run_size, whole - at);
+    for (std::size_t k = 0; k != count; k += group_size) {
+      ahead.prefetch(at + k);
+#pragma GCC unroll 8
+      for (std::size_t lane = 0; lane != group_size; lane += Vector<T>::width)
+        write(k + lane, Vector<T>::load(values + at + k + lane));
+    }
+    action(count);
+  }
+  return whole;
+}
+
 template <class Stored>
 [[gnu::flatten, gnu::noinline]] double sum_of_squares(const Stored* values, std::size_t size) {
   SquareSum sum;
-  const Upcoming upcoming(values, FormatOf<Stored>::value, 4096 / sizeof(Stored));
   std::size_t i = 0;
   if constexpr (sizeof(Stored) == 2) {
     // Floats become doubles twice as fast from memory as from a register.
-    for (; i + run_size <= size; i += run_size) {
-      float widened[run_size];
-      for (std::size_t k = 0; k != run_size; k += group_size) {
-        upcoming.prefetch(i + k);
-#pragma GCC unroll 8
-        for (std::size_t lane = 0; lane != group_size; lane += Vector<float>::width)
-          Vector<float>::load(values + i + k + lane).store(widened + k + lane);
-      }
-      for (std::size_t k = 0; k != run_size; k += group_size) sum.add_group(widened + k);
+    float widened[run_size];
+    i = for_runs<float>(
+        values, size, [&](std::size_t k, auto value) { value.store(widened + k); },
+        [&](std::size_t count) {
+          for (std::size_t k = 0; k != count; k += group_size) sum.add_group(widened + k);
+        });
+  } else {
+    for (const GroupsAhead ahead(values); i + group_size <= size; i += group_size) {
+      ahead.prefetch(i);
+      sum.add_group(values + i);
     }
-  }
-  for (; i + group_size <= size; i += group_size) {
-    upcoming.prefetch(i);
-    upcoming.prefetch(i + group_size / 2);
-    sum.add_group(values + i);
   }
   double total = sum.total();
   for (; i < size; ++i) total = plus_square(total, Scalar<double>::load(values + i));
   return total;
+}
+
+/// `sum_of_squares`, and in the same read, what a rule would measure if its direction were the
+/// scaled and clamped gradient.
+template <class T, class Stored>
+[[gnu::flatten, gnu::noinline]] ClampedSquares clamped_squares(const Stored* grads,
+                                                               std::size_t size, T scale, T limit) {
+  const auto clamp = [=]<class V>(V g) { return min(V(limit), max(V(-limit), g * V(scale))); };
+  SquareSum raw_sum;
+  SquareSum clamped_sum;
+  T raw[run_size];
+  T clamped[run_size];
+  std::size_t i = for_runs<T>(
+      grads, size,
+      [&](std::size_t k, auto g) {
+        g.store(raw + k);
+        clamp(g).store(clamped + k);
+      },
+      [&](std::size_t count) {
+        raw_sum.add_groups(raw, count);
+        clamped_sum.add_groups(clamped, count);
+      });
+  ClampedSquares sums{raw_sum.total(), 0};
+  for (; i < size; ++i) {
+    const auto g = Scalar<T>::load(grads + i);
+    sums = {plus_square(sums.raw, g.raw), plus_square(sums.clamped, clamp(g).raw)};
+  }
+  return {sums.raw, clamped_sum.total() + sums.clamped};
 }
 
 template <class T>

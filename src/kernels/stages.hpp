@@ -55,7 +55,7 @@ class StagedTile {
     if (stored_.grad_format == FormatOf<T>::value && !recipe.prescales) return;
     widen(stored_.grads, stored_.grad_format, stored_.size, room);
     if (recipe.prescales) [[unlikely]] {
-      for (std::size_t i = 0; i < stored_.size; ++i) room[i] *= recipe.numbers<T>().grad_prescale;
+      for (std::size_t i = 0; i < stored_.size; ++i) room[i] *= grad_prescale;
     }
     staged_.grads = room;
   }
@@ -63,8 +63,7 @@ class StagedTile {
   void for_narrow_state(auto action) const {
     for (std::size_t k = 0; k < max_state_arrays && state_ != nullptr; ++k) {
       const StateArray& array = (*state_)[k];
-      if (array.name != nullptr &&
-          array.format(stored_.state_format) != working_format(stored_.param_format))
+      if (array.format(stored_.state_format) != working_format(stored_.param_format))
         action(k, array);
     }
   }

@@ -110,7 +110,7 @@ class Sweep {
   }
 
   template <std::size_t K>
-  static constexpr Format format = Formula::state[K].format(L.state);
+  static constexpr Format format = state_format<Formula, L, K>;
   template <std::size_t K>
   using CodeOf = CodeFor<Formula::state[K].storage>;
 

@@ -47,6 +47,11 @@ inline constexpr std::size_t chunk_size = 4096;
   total.params += part.params;
 }
 
+/// Of gradients as they are, and once they are scaled and clamped.
+struct ClampedSquares {
+  double raw, clamped;
+};
+
 /// Each kernel works on elements [begin, end). With q8 state, `begin` is at a block's border.
 struct Kernels {
   const char* name;
@@ -56,6 +61,9 @@ struct Kernels {
                         const Operands& next);
   SumsOfSquares (*measure)(const Operands&, const Recipe&, std::size_t begin, std::size_t end);
   double (*sum_of_squares)(const void* data, Format, std::size_t begin, std::size_t end);
+  /// For a recipe that clamps and does not prescale.
+  ClampedSquares (*clamped_squares)(const Operands&, const Recipe&, std::size_t begin,
+                                    std::size_t end);
   /// Writes the 16-bit copy of the parameters.
   void (*refresh_copy)(const Operands&);
   /// 16-bit parameters in full precision, which their master has.

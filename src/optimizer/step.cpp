@@ -149,14 +149,21 @@ class Stepper::Worker {
   void sum_partials(bool survey, bool measure) {
     for_my_pieces([&](const Plan::Entry& entry, std::size_t begin, std::size_t end) {
       const Operands& arrays = operands(entry);
+      const Kernels& kernels = stepper_.kernels_;
+      const Recipe* measured = measure && is_measured(entry) ? &recipe(entry, false) : nullptr;
+      const bool clamp_alone = measured != nullptr && measures_clamp_alone(entry, *measured);
       for (std::size_t at = begin; at < end; at += chunk_size) {
         const std::size_t stop = std::min(at + chunk_size, end);
         Partial& partial = plan_.partials(entry)[at / chunk_size];
-        if (measure && is_measured(entry))
-          partial.measured = stepper_.kernels_.measure(arrays, recipe(entry, false), at, stop);
+        if (clamp_alone) {
+          const auto [raw, clamped] = kernels.clamped_squares(arrays, *measured, at, stop);
+          partial.measured.direction = clamped;
+          if (survey) partial.grads = raw;
+          continue;
+        }
+        if (measured != nullptr) partial.measured = kernels.measure(arrays, *measured, at, stop);
         if (survey)
-          partial.grads =
-              stepper_.kernels_.sum_of_squares(arrays.grads, arrays.grad_format, at, stop);
+          partial.grads = kernels.sum_of_squares(arrays.grads, arrays.grad_format, at, stop);
       }
     });
   }
@@ -216,6 +223,12 @@ class Stepper::Worker {
     const NormScope scope = group(entry).norm_scope;
     return scope == NormScope::tensor ||
            (scope == NormScope::all_tensors && !stepper_.plain_global_norm_);
+  }
+
+  /// Whether the norm is of the clamped gradients and nothing else, with no overflow to look for.
+  bool measures_clamp_alone(const Plan::Entry& entry, const Recipe& recipe) const {
+    return group(entry).norm_scope == NormScope::all_tensors && !plan_.census.global_norm_decayed &&
+           !recipe.prescales && conditioning_.scale <= 1;
   }
 
   double measured_global_norm() const {

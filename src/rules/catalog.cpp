@@ -155,13 +155,12 @@ Rule with_lr(Rule rule, double lr) {
 Recipe prepare(const Rule& rule, const Step& step, const Conditioning& conditioning) {
   Recipe recipe{.rule = rule.index(),
                 .step = step.count,
-                .prescales = conditioning.scale < 0x1p-100,
+                .prescales = conditioning.scale < grad_prescale,
                 .clamps = conditioning.max_value != 0,
                 .zero_grad = conditioning.zero_grad};
   Numbers<double>& numbers = recipe.doubles;
-  numbers.grad_prescale = recipe.prescales ? 0x1p-100 : 1;
   numbers.max_value = conditioning.max_value;
-  const double scale = recipe.prescales ? conditioning.scale * 0x1p100 : conditioning.scale;
+  const double scale = recipe.prescales ? conditioning.scale / grad_prescale : conditioning.scale;
   with_definition(rule, [&]<class D>(D, const auto& o) {
     recipe.formula = formula_of<D>(o);
     numbers.grad_scale = o.maximize ? -scale : scale;

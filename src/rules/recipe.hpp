@@ -9,6 +9,8 @@ namespace schuss::detail {
 
 inline constexpr std::size_t max_formulas = 4;
 inline constexpr std::size_t max_coefficients = 10;
+/// A first factor of any smaller scale, where one float would underflow.
+inline constexpr float grad_prescale = 0x1p-100F;
 
 template <class T>
 struct Numbers {
@@ -19,8 +21,6 @@ struct Numbers {
   /// p += growth * p, which is decoupled decay.
   T growth;
   T lookahead;
-  /// A first factor of the scale, where one float would underflow.
-  T grad_prescale;
 };
 
 /// One step of one rule, as plain numbers that any target's kernel can take.
