@@ -23,8 +23,7 @@ inline ClampedSquares sum_range_of_clamped(const Operands& operands, const Recip
                                            std::size_t begin, std::size_t end) {
   const auto with = [&]<class T>(const Numbers<T>& numbers) {
     return with_format<T>(operands.grad_format, [&](auto stored) {
-      return clamped_squares(element<Item<stored>>(operands.grads, begin), end - begin,
-                             numbers.grad_scale, numbers.max_value);
+      return clamped_squares(element<Item<stored>>(operands.grads, begin), end - begin, numbers);
     });
   };
   return operands.param_format == Format::f64 ? with(recipe.doubles) : with(recipe.floats);

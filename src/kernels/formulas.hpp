@@ -52,13 +52,6 @@ constexpr Format narrowest(const StateLayout& state, Format asked) {
   return found;
 }
 
-/// So that equal kernels are one.
-template <class Formula>
-constexpr Layout as_used(Layout layout) {
-  layout.state = narrowest(Formula::state, layout.state);
-  return layout;
-}
-
 template <class Formula, class V = Scalar<float>>
 constexpr bool has_norm = requires(typename Formula::template Coefficients<V> c, V v, State<V> s) {
   Formula::direction(c, v, v, s);
@@ -73,11 +66,19 @@ using GeneralBody = Sweep<Formula, general_layout<T>, Vector<T>>;
 template <class Formula, class T>
 using GeneralTail = Sweep<Formula, general_layout<T>, Scalar<T>>;
 
+/// Null where the formula keeps its state wider than asked, and so another layout is looked up.
+template <class Formula, Layout L>
+constexpr SweepFunction fused_update() {
+  if constexpr (L.state == narrowest(Formula::state, L.state))
+    return Sweep<Formula, L, Vector<float>>::update;
+  return nullptr;
+}
+
 template <class Formula, std::size_t... Index>
 constexpr PassKernels<SweepFunction> update_kernels(std::index_sequence<Index...>) {
   return {{GeneralBody<Formula, float>::update, GeneralTail<Formula, float>::update},
           {GeneralBody<Formula, double>::update, GeneralTail<Formula, double>::update},
-          {Sweep<Formula, as_used<Formula>(fused_layouts[Index]), Vector<float>>::update...}};
+          {fused_update<Formula, fused_layouts[Index]>()...}};
 }
 
 template <class Formula, Layout L>

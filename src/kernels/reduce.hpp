@@ -134,12 +134,18 @@ template <class Stored>
   return total;
 }
 
+template <class V, class T>
+[[gnu::always_inline]] inline V clamp(V g, const Numbers<T>& numbers) {
+  return min(V(numbers.max_value), max(V(numbers.min_value), g));
+}
+
 /// `sum_of_squares`, and in the same read, what a rule would measure if its direction were the
 /// scaled and clamped gradient.
 template <class T, class Stored>
 [[gnu::flatten, gnu::noinline]] ClampedSquares clamped_squares(const Stored* grads,
-                                                               std::size_t size, T scale, T limit) {
-  const auto clamp = [=]<class V>(V g) { return min(V(limit), max(V(-limit), g * V(scale))); };
+                                                               std::size_t size,
+                                                               const Numbers<T> numbers) {
+  const auto condition = [&]<class V>(V g) { return clamp(g * V(numbers.grad_scale), numbers); };
   SquareSum raw_sum;
   SquareSum clamped_sum;
   T raw[run_size];
@@ -148,7 +154,7 @@ template <class T, class Stored>
       grads, size,
       [&](std::size_t k, auto g) {
         g.store(raw + k);
-        clamp(g).store(clamped + k);
+        condition(g).store(clamped + k);
       },
       [&](std::size_t count) {
         raw_sum.add_groups(raw, count);
@@ -157,7 +163,7 @@ template <class T, class Stored>
   ClampedSquares sums{raw_sum.total(), 0};
   for (; i < size; ++i) {
     const auto g = Scalar<T>::load(grads + i);
-    sums = {plus_square(sums.raw, g.raw), plus_square(sums.clamped, clamp(g).raw)};
+    sums = {plus_square(sums.raw, g.raw), plus_square(sums.clamped, condition(g).raw)};
   }
   return {sums.raw, clamped_sum.total() + sums.clamped};
 }

@@ -273,9 +273,9 @@ class Sweep {
     const V g = raw * V(numbers_.grad_scale);
     if (!recipe_.clamps) return fma(V(numbers_.coupled_decay), p, g);
     // Read from memory, to leave the registers to the common paths.
-    const V limit(recipe_.numbers<T>().max_value);
+    const V clamped = clamp(g, recipe_.numbers<T>());
     // Times 0, an infinite gradient is NaN, which the guard still sees.
-    return fma(V(numbers_.coupled_decay), fma(g, V(0), p), min(limit, max(-limit, g)));
+    return fma(V(numbers_.coupled_decay), fma(g, V(0), p), clamped);
   }
 
   [[gnu::always_inline]] V params_at(std::size_t i) const {

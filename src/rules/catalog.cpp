@@ -159,6 +159,7 @@ Recipe prepare(const Rule& rule, const Step& step, const Conditioning& condition
                 .clamps = conditioning.max_value != 0,
                 .zero_grad = conditioning.zero_grad};
   Numbers<double>& numbers = recipe.doubles;
+  numbers.min_value = -conditioning.max_value;
   numbers.max_value = conditioning.max_value;
   const double scale = recipe.prescales ? conditioning.scale / grad_prescale : conditioning.scale;
   with_definition(rule, [&]<class D>(D, const auto& o) {

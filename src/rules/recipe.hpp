@@ -16,8 +16,8 @@ template <class T>
 struct Numbers {
   /// The formula's Coefficients<T>.
   std::array<T, max_coefficients> coefficients;
-  /// g = clamp(g * grad_scale, max_value) + coupled_decay * p
-  T grad_scale, max_value, coupled_decay;
+  /// g = clamp(g * grad_scale, min_value, max_value) + coupled_decay * p
+  T grad_scale, min_value, max_value, coupled_decay;
   /// p += growth * p, which is decoupled decay.
   T growth;
   T lookahead;
