@@ -136,6 +136,31 @@ TEST_CASE("NormalizedSGD takes one norm over all tensors, and LAMB one for each"
   CHECK(b[0] == within(1e-6, -12));
 }
 
+TEST_CASE("NormalizedSGD's norm is of every clamped gradient, whatever its rule or its weight") {
+  const float nan = std::numeric_limits<float>::quiet_NaN();
+  for (const Rule& other : {Rule(NormalizedSGD{}), Rule(SGD{.maximize = true}), Rule(LAMB{})}) {
+    for (const StepOptions& options :
+         {StepOptions{.max_value = 4}, StepOptions{.max_value = 8, .loss_scale = 0.5},
+          StepOptions{.max_norm = 1000, .max_value = 4}}) {
+      Floats a{0}, b{nan}, grad_a{3}, grad_b{100};
+      Optimizer optimizer(NormalizedSGD{.lr = 1});
+      optimizer.add("a", a, grad_a);
+      optimizer.add("b", b, grad_b, {.group = optimizer.add_group(other)});
+      optimizer.step(options);
+      CHECK(a[0] == within(1e-6, -0.6));
+    }
+  }
+}
+
+TEST_CASE("NormalizedSGD's norm has the decay of the groups that ask for it") {
+  Floats a{0}, b{2}, grad_a{3}, grad_b{2};
+  Optimizer optimizer(NormalizedSGD{.lr = 1});
+  optimizer.add("a", a, grad_a);
+  optimizer.add("b", b, grad_b, {.group = optimizer.add_group(NormalizedSGD{.weight_decay = 1})});
+  optimizer.step();
+  CHECK(a[0] == within(1e-6, -0.6));
+}
+
 TEST_CASE("subnormal state is flushed to zero") {
   on_every_target([] {
     for (const StateFormat state : {StateFormat::f32, StateFormat::bf16, StateFormat::q8}) {

@@ -21,12 +21,12 @@ inline double sum_range_of_squares(const void* data, Format format, std::size_t 
 
 inline ClampedSquares sum_range_of_clamped(const Operands& operands, const Recipe& recipe,
                                            std::size_t begin, std::size_t end) {
-  const auto with = [&]<class T>(const Numbers<T>& numbers) {
+  const auto in = [&]<class T>(T) {
     return with_format<T>(operands.grad_format, [&](auto stored) {
-      return clamped_squares(element<Item<stored>>(operands.grads, begin), end - begin, numbers);
+      return clamped_squares<T>(element<Item<stored>>(operands.grads, begin), end - begin, recipe);
     });
   };
-  return operands.param_format == Format::f64 ? with(recipe.doubles) : with(recipe.floats);
+  return operands.param_format == Format::f64 ? in(double()) : in(float());
 }
 
 inline void encode_q8(const float* values, std::size_t size, Storage storage, Q8Block* blocks) {

@@ -29,7 +29,7 @@ struct PassKernels {
   /// For the general layouts.
   BodyAndTail<Function> floats;
   BodyAndTail<Function> doubles;
-  /// By `fused_index`. Null where the target has no such kernel.
+  /// By `fused_index`. Null where the target or the formula has no such kernel.
   std::array<Function, fused_count + 1> fused{};
 };
 

@@ -144,8 +144,12 @@ template <class V, class T>
 template <class T, class Stored>
 [[gnu::flatten, gnu::noinline]] ClampedSquares clamped_squares(const Stored* grads,
                                                                std::size_t size,
-                                                               const Numbers<T> numbers) {
-  const auto condition = [&]<class V>(V g) { return clamp(g * V(numbers.grad_scale), numbers); };
+                                                               const Recipe& recipe) {
+  const Numbers<T> numbers = recipe.numbers<T>();
+  const T prescale = recipe.prescales ? grad_prescale : 1;
+  const auto condition = [&]<class V>(V g) {
+    return clamp(g * V(prescale) * V(numbers.grad_scale), numbers);
+  };
   SquareSum raw_sum;
   SquareSum clamped_sum;
   T raw[run_size];

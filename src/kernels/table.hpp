@@ -61,7 +61,7 @@ struct Kernels {
                         const Operands& next);
   SumsOfSquares (*measure)(const Operands&, const Recipe&, std::size_t begin, std::size_t end);
   double (*sum_of_squares)(const void* data, Format, std::size_t begin, std::size_t end);
-  /// For a recipe that clamps and does not prescale.
+  /// Reads the gradients alone, and so leaves out coupled decay.
   ClampedSquares (*clamped_squares)(const Operands&, const Recipe&, std::size_t begin,
                                     std::size_t end);
   /// Writes the 16-bit copy of the parameters.

@@ -14,7 +14,10 @@ struct Tensor;
 /// One chunk's part of the norms.
 struct Partial {
   double grads;
+  /// For a rule that takes the norms of each tensor.
   SumsOfSquares measured;
+  /// For the norm over all tensors, where the gradients are clamped or given decay.
+  double conditioned;
 };
 
 /// What the tensors of a step have among them.

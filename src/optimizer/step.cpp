@@ -29,9 +29,9 @@ std::size_t count_nonfinite(const Operands& operands, std::size_t begin, std::si
   return count;
 }
 
-double surveyed_total(const Plan& plan) {
+double total_of(const Plan& plan, double Partial::*sum) {
   double total = 0;
-  for (const Partial& partial : plan.partials()) total += partial.grads;
+  for (const Partial& partial : plan.partials()) total += partial.*sum;
   return total;
 }
 
@@ -91,8 +91,9 @@ class Stepper::Worker {
   std::optional<Settled> settle() {
     if (!settle_scale()) return std::nullopt;
     if (plan_.census.global_norm) {
-      global_norm_ =
-          stepper_.plain_global_norm_ ? raw_norm_ * conditioning_.scale : measured_global_norm();
+      global_norm_ = stepper_.plain_global_norm_
+                         ? raw_norm_ * conditioning_.scale
+                         : std::sqrt(total_of(plan_, &Partial::conditioned));
     }
     return Settled{conditioning_.scale, global_norm_};
   }
@@ -147,23 +148,27 @@ class Stepper::Worker {
   }
 
   void sum_partials(bool survey, bool measure) {
+    const Kernels& kernels = stepper_.kernels_;
+    const bool global = measure && !stepper_.plain_global_norm_;
     for_my_pieces([&](const Plan::Entry& entry, std::size_t begin, std::size_t end) {
       const Operands& arrays = operands(entry);
-      const Kernels& kernels = stepper_.kernels_;
-      const Recipe* measured = measure && is_measured(entry) ? &recipe(entry, false) : nullptr;
-      const bool clamp_alone = measured != nullptr && measures_clamp_alone(entry, *measured);
+      const Group& owner = group(entry);
+      const bool own = measure && owner.norm_scope == NormScope::tensor;
+      const bool decayed =
+          global && owner.norm_scope == NormScope::all_tensors && decays_gradient(owner.rule);
+      const Recipe* const numbers = own || global ? &recipe(entry, false) : nullptr;
       for (std::size_t at = begin; at < end; at += chunk_size) {
         const std::size_t stop = std::min(at + chunk_size, end);
         Partial& partial = plan_.partials(entry)[at / chunk_size];
-        if (clamp_alone) {
-          const auto [raw, clamped] = kernels.clamped_squares(arrays, *measured, at, stop);
-          partial.measured.direction = clamped;
+        if (own) partial.measured = kernels.measure(arrays, *numbers, at, stop);
+        if (decayed) partial.conditioned = kernels.measure(arrays, *numbers, at, stop).direction;
+        if (global && !decayed) {
+          const auto [raw, clamped] = kernels.clamped_squares(arrays, *numbers, at, stop);
+          partial.conditioned = clamped;
           if (survey) partial.grads = raw;
-          continue;
-        }
-        if (measured != nullptr) partial.measured = kernels.measure(arrays, *measured, at, stop);
-        if (survey)
+        } else if (survey) {
           partial.grads = kernels.sum_of_squares(arrays.grads, arrays.grad_format, at, stop);
+        }
       }
     });
   }
@@ -171,7 +176,8 @@ class Stepper::Worker {
   /// Finds the gradients' scale. False if the step must be skipped.
   bool settle_scale() {
     if (!stepper_.surveys_ && !options_.global_norm) return true;
-    raw_norm_ = options_.global_norm ? *options_.global_norm : std::sqrt(surveyed_total(plan_));
+    raw_norm_ =
+        options_.global_norm ? *options_.global_norm : std::sqrt(total_of(plan_, &Partial::grads));
     const double norm = raw_norm_ * unscale_;
     if (rank_ == 0) stepper_.result_.grad_norm = norm;
     if (options_.max_norm != 0 && norm > options_.max_norm)
@@ -218,30 +224,6 @@ class Stepper::Worker {
     return engine_.tensors[entry.tensor].operands;
   }
   const Group& group(const Plan::Entry& entry) const { return engine_.groups[entry.group]; }
-
-  bool is_measured(const Plan::Entry& entry) const {
-    const NormScope scope = group(entry).norm_scope;
-    return scope == NormScope::tensor ||
-           (scope == NormScope::all_tensors && !stepper_.plain_global_norm_);
-  }
-
-  /// Whether the norm is of the clamped gradients and nothing else, with no overflow to look for.
-  bool measures_clamp_alone(const Plan::Entry& entry, const Recipe& recipe) const {
-    return group(entry).norm_scope == NormScope::all_tensors && !plan_.census.global_norm_decayed &&
-           !recipe.prescales && conditioning_.scale <= 1;
-  }
-
-  double measured_global_norm() const {
-    double total = 0;
-    for (const Plan::Entry& entry : plan_.entries()) {
-      const bool measured = group(entry).norm_scope == NormScope::all_tensors;
-      for (const Partial& partial : plan_.partials(entry)) {
-        total += measured ? partial.measured.direction
-                          : partial.grads * conditioning_.scale * conditioning_.scale;
-      }
-    }
-    return std::sqrt(total);
-  }
 
   Norms tensor_norms(const Plan::Entry& entry) const {
     SumsOfSquares total;
@@ -396,7 +378,7 @@ double Stepper::sum_of_squares() {
   surveys_ = true;
   measures_ = updates_ = false;
   run();
-  return surveyed_total(plan_);
+  return total_of(plan_, &Partial::grads);
 }
 
 StepResult step(Engine& engine, const StepOptions& options) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <cstring>
+#include <limits>
 #include <utility>
 
 #include "rules/fields.hpp"
@@ -159,8 +160,9 @@ Recipe prepare(const Rule& rule, const Step& step, const Conditioning& condition
                 .clamps = conditioning.max_value != 0,
                 .zero_grad = conditioning.zero_grad};
   Numbers<double>& numbers = recipe.doubles;
-  numbers.min_value = -conditioning.max_value;
-  numbers.max_value = conditioning.max_value;
+  numbers.max_value =
+      recipe.clamps ? conditioning.max_value : std::numeric_limits<double>::infinity();
+  numbers.min_value = -numbers.max_value;
   const double scale = recipe.prescales ? conditioning.scale / grad_prescale : conditioning.scale;
   with_definition(rule, [&]<class D>(D, const auto& o) {
     recipe.formula = formula_of<D>(o);

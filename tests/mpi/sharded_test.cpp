@@ -80,7 +80,8 @@ TEST_CASE("every rule and format has the bits of one process") {
       auto together = sharded(rule, mixes[i]);
       Net alone(Optimizer(rule), mixes[i]);
       for (std::size_t step = 0; step < 3; ++step) {
-        const StepOptions options{.max_norm = step == 1 ? 20.0 : 0};
+        const StepOptions options{.max_norm = step == 1 ? 20.0 : 0,
+                                  .max_value = step % 3 == 0 ? 0 : 0.5};
         const StepResult result = together.step(step, options);
         const StepResult expected = alone.step(step, options);
         CHECK((step != 1 || result.grad_norm == expected.grad_norm));
