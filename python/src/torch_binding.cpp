@@ -4,6 +4,7 @@
 // was, and if anything is not, schuss.torch makes a new binding.
 #include <cmath>
 
+#include "footprints.hpp"
 #include "torch_tensor.hpp"
 
 namespace schuss::python {
@@ -66,6 +67,7 @@ class TorchBinding {
          .row_size = nb::cast<std::int64_t>(slot.attr("row_size")),
          .host_state = host});
     optimizer_.set_step_count(index, steps);
+    record_footprint(entry);
     entries_.push_back(std::move(entry));
     groups_.at(group).push_back({param, index});
     return index;
@@ -204,6 +206,18 @@ class TorchBinding {
     Gradient gradient{};
   };
 
+  void record_footprint(const Entry& entry) {
+    footprints_.add_dict(entry.state);
+    footprints_.add(entry.snapshot.items());
+    footprints_.add(std::span(entry.watched));
+    footprints_.add(std::span(entry.stepped.ptr(), 1));
+    if (entry.counters[0] != nullptr) footprints_.add(std::span(entry.counters[0], 1));
+    for (const Watched& watched : entry.watched) {
+      if (!watched.unwrap.is_valid()) footprints_.add_tensor(watched.tensor);
+    }
+    footprints_.end_parameter();
+  }
+
   TensorView view_of(nb::handle tensor) const {
     const std::optional<TensorView> view = read_(tensor);
     if (!view) throw Error("a tensor is not a strided one on the CPU");
@@ -221,6 +235,7 @@ class TorchBinding {
     if (listed.index == Listed::idle) return grad.is_none();
 
     const auto index = static_cast<std::size_t>(listed.index);
+    footprints_.prefetch_after(index);
     Entry& entry = entries_[index];
     entry.gradient = {};
     if (!entry.snapshot.matches(entry.state)) return false;
@@ -280,6 +295,7 @@ class TorchBinding {
   Optimizer optimizer_;
   std::vector<std::vector<Listed>> groups_;
   std::vector<Entry> entries_;
+  Footprints footprints_;
   DictSnapshot states_;
   nb::list written_;
   bool busy_ = false;

@@ -84,10 +84,14 @@ class TensorReader {
 /// A dict's keys and values, to tell later whether it still has the very same objects.
 class DictSnapshot {
  public:
+  using Item = std::pair<nb::object, nb::object>;
+
   DictSnapshot() = default;
   explicit DictSnapshot(const nb::dict& dict) {
     for (const auto& [key, value] : dict) items_.emplace_back(nb::borrow(key), nb::borrow(value));
   }
+
+  std::span<const Item> items() const { return items_; }
 
   void for_each(auto visit) const {
     for (const auto& [key, value] : items_) {
@@ -108,7 +112,7 @@ class DictSnapshot {
   }
 
  private:
-  std::vector<std::pair<nb::object, nb::object>> items_;
+  std::vector<Item> items_;
 };
 
 }  // namespace schuss::python
