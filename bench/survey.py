@@ -21,6 +21,9 @@ CACHE_BYTES = 128 << 20
 # So that thousands of steps along one gradient overflow no format.
 LR = 1e-7
 STEP_SIZES = (1e-8, 1e-6)
+# Along one gradient, PyTorch's centered variance turns negative after 12/(1 - alpha) steps, and NaN
+# then reaches the weights that all sides share.
+CENTERED_ALPHA = 0.9999
 
 
 @dataclass
@@ -51,6 +54,8 @@ class Result:
 
 def rule_text(case: Case) -> str:
     text = f"{case.rule} lr={LR} weight_decay={case.weight_decay}"
+    if case.rule.endswith("centered=true"):
+        return f"{text} rho={CENTERED_ALPHA}"
     return text + " min_step={} max_step={}".format(*STEP_SIZES) if case.rule == "Rprop" else text
 
 
@@ -64,6 +69,8 @@ def torch_call(case: Case) -> tuple[str, dict[str, Any]]:
         return name, {"lr": LR, "step_sizes": STEP_SIZES}
     if name == "SparseAdam":
         return "Adam", options
+    if form == "centered=true":
+        options["alpha"] = CENTERED_ALPHA
     key, _, value = form.partition("=")
     return name, options | ({key: value == "true" or float(value)} if form else {})
 
