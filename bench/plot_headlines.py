@@ -17,7 +17,8 @@ def main() -> None:
     plot.bar_label(bars, [f"{ratio}x" for *_, ratio in rows], padding=4)
     plot.axvline(1, color="black", linewidth=1)
     plot.set(xscale="log", xlim=(0.6, 1.5 * max(ratios)), xlabel="times as fast as the peer")
-    plot.set_xticks((1, 2, 4, 8, 16), ("1", "2", "4", "8", "16"))
+    ticks = [1 << power for power in range(int(max(ratios)).bit_length())]
+    plot.set_xticks(ticks, [str(tick) for tick in ticks])
     plot.minorticks_off()
     plot.invert_yaxis()
     plot.tick_params(axis="y", length=0, labelsize=9)
