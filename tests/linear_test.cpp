@@ -353,3 +353,16 @@ TEST_CASE("a Trainer's SGD decays an absent feature as dense SGD does") {
     CHECK(model.predict(Floats{1, 2}, Floats{3, 4}) == Floats{11});
   }
 }
+
+TEST_CASE("each feature takes its penalty once, among thousands that a batch names") {
+  const DataSet data(40, 5000, 2, [](std::size_t) { return 0.1; });
+  std::array<Floats, 2> thetas;
+  for (const std::size_t sparse : {0U, 1U}) {
+    const LinearModel model = data.model(Link::softmax, sparse == 1, {.l2 = 0.5});
+    thetas.at(sparse) = random_values(model.parameter_count(), 1);
+    Trainer trainer(thetas.at(sparse), SGD{.lr = 0.1});
+    for (int step = 0; step < 5; ++step) trainer.step(model);
+    trainer.eval();
+  }
+  CHECK(largest_difference(thetas[0], thetas[1]) < 1e-5);
+}

@@ -1,6 +1,7 @@
 #include "training/sparse_run.hpp"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <utility>
 
@@ -12,6 +13,10 @@
 namespace schuss::detail {
 
 namespace {
+
+/// Few enough features that what is prefetched for them stays in L2.
+constexpr std::size_t named_at_once = 2048;
+constexpr std::size_t prefetch_distance = 48;
 
 /// What is left of a weight under an adaptive rule, after `steps` steps in which its only gradient
 /// was the penalty's, `gradient`. `pull` is their sum of lr * l2.
@@ -42,28 +47,36 @@ bool SparseRun::suits(const LinearProblem& problem) const {
 
 double SparseRun::lr() const { return lr_of(descent_.engine.groups[0].rule); }
 
-template <class ForFeatures>
-void SparseRun::collect(ForFeatures for_features) {
+void SparseRun::shrink(std::span<const std::uint32_t> features) {
   const Operands& tensor = descent_.engine.tensors[0].operands;
   const std::optional<Reach> reach = reach_of(descent_.engine.groups[0].rule, descent_.steps);
   const auto* state = reach ? static_cast<const float*>(tensor.state[reach->array]) : nullptr;
   auto* taken = reinterpret_cast<double*>(pull_taken_.data());
   float* weights = theta();
+  const double pull = pull_;
+  const double l2 = l2_;
+  const LinearShape shape = shape_;
   const auto bound = [&](std::size_t side, std::size_t i) {
     const auto* each = static_cast<const float*>(tensor.bound_arrays[side]);
     return each != nullptr ? each[i] : static_cast<float>(tensor.bounds[side]);
   };
 
-  // All the cache misses start together.
-  for_features([&](std::size_t feature) {
-    prefetch_at(taken + feature);
-    prefetch_at(weights + feature);
-    if (state != nullptr) prefetch_at(state + feature);
-  });
-  const double steps_per_pull = static_cast<double>(descent_.steps) / (pull_ + smallest);
-  for_features([&, pull = pull_, l2 = l2_, shape = shape_](std::size_t feature) {
-    const double then = std::exchange(taken[feature], pull);
-    if (then == pull) return;
+  // Whether a feature repeats is a toss-up, so those that owe are picked out with no branch.
+  std::array<std::uint32_t, named_at_once> owing;
+  std::array<double, named_at_once> since;
+  std::size_t count = 0;
+  for (const std::uint32_t feature : features) {
+    owing[count] = feature;
+    since[count] = std::exchange(taken[feature], pull);
+    count += since[count] != pull ? 1U : 0U;
+  }
+  const double steps_per_pull = static_cast<double>(descent_.steps) / (pull + smallest);
+  for (std::size_t k = 0; k < count; ++k) {
+    const std::uint32_t later = owing[std::min(k + prefetch_distance, count - 1)];
+    prefetch_at(weights + later);
+    if (state != nullptr) prefetch_at(state + later);
+    const std::size_t feature = owing[k];
+    const double then = since[k];
     for (std::size_t i = feature; i < shape.outputs * shape.features; i += shape.features) {
       const double kept = state == nullptr
                               ? (1 + then) / (1 + pull)
@@ -72,7 +85,20 @@ void SparseRun::collect(ForFeatures for_features) {
       const auto shrunk = static_cast<float>(weights[i] * kept);
       weights[i] = tensor.bounded ? std::min(bound(1, i), std::max(bound(0, i), shrunk)) : shrunk;
     }
+  }
+}
+
+template <class ForFeatures>
+void SparseRun::collect(ForFeatures for_features) {
+  const auto* taken = reinterpret_cast<const double*>(pull_taken_.data());
+  std::array<std::uint32_t, named_at_once> named;
+  std::size_t count = 0;
+  for_features([&](std::size_t feature) {
+    prefetch_at(taken + feature);
+    named[count++] = static_cast<std::uint32_t>(feature);
+    if (count == named.size()) shrink({named.data(), std::exchange(count, 0)});
   });
+  shrink({named.data(), count});
 }
 
 void SparseRun::collect(const SampleBlock& block) {

@@ -8,6 +8,7 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 #include <vector>
 
 #include "training/batches.hpp"
@@ -51,6 +52,8 @@ class SparseRun {
   template <class ForFeatures>
   void collect(ForFeatures for_features);
   void collect(const SampleBlock& block);
+  /// The same for a short list, in which a feature may repeat.
+  void shrink(std::span<const std::uint32_t> features);
   /// Notes that every weight owes one more step of the penalty.
   void owe(double l2);
   void forget_pull();
