@@ -50,13 +50,10 @@ TEST_CASE("200 kills at random moments each resume to the bits of the unbroken r
     return bytes_of(theta) + bytes_of(report.losses);
   };
   const std::string unbroken = fit({}, 0);
-  std::chrono::nanoseconds duration = std::chrono::hours(1);
-  for (const char* name : {"a", "b", "c"}) {
-    const auto start = std::chrono::steady_clock::now();
-    REQUIRE(status_of(in_child([&] { return fit(folder / name, 1) == unbroken; })) == 0);
-    duration = std::min(duration, std::chrono::steady_clock::now() - start);
-    fs::remove(folder / name);
-  }
+  const auto start = std::chrono::steady_clock::now();
+  REQUIRE(status_of(in_child([&] { return fit(folder / "run", 1) == unbroken; })) == 0);
+  auto duration = std::chrono::steady_clock::now() - start;
+  fs::remove(folder / "run");
 
   std::mt19937 engine(1);
   int kills = 0;
@@ -68,6 +65,8 @@ TEST_CASE("200 kills at random moments each resume to the bits of the unbroken r
     const int status = status_of(child);
     REQUIRE((status == 0 || status == SIGKILL));
     kills += status == SIGKILL ? 1 : 0;
+    // Follows the disk's speed, so that most kills land however slow the first run was.
+    duration += status == SIGKILL ? duration / 100 : -duration / 8;
     inside_a_save += fs::exists(folder / "run.partial") ? 1 : 0;
     REQUIRE(fit(folder / "run", 0) == unbroken);
     CHECK(folder.file_count() == 1);
