@@ -3,6 +3,7 @@
 
 #include <tuple>
 #include <type_traits>
+#include <utility>
 
 #include "kernels/half_codecs.hpp"
 #include "kernels/noise.hpp"
@@ -68,6 +69,20 @@ template <Format F, bool Master, class V>
     store_floats<F>(operands.params, i, p, noise);
   }
 }
+
+/// Stands in for all the formulas that store their state alike, so that code which needs no more of
+/// them is compiled once.
+template <Storage... Each>
+struct StateShape {
+  static constexpr StateLayout state{StateArray{"", Each}...};
+};
+
+template <class Formula, std::size_t... K>
+StateShape<Formula::state[K].storage...> shape_of(std::index_sequence<K...>);
+
+template <class Formula>
+using ShapeOf =
+    decltype(shape_of<Formula>(std::make_index_sequence<array_count(Formula::state)>()));
 
 /// Calls action(k) for each of the formula's state arrays, with k a constant.
 template <class Formula, class Action>

@@ -24,10 +24,10 @@ constexpr T largest_in(Format format) {
 }
 
 /// Its limits are those of the operands' own formats, which for a staged tile are not L's.
-template <class Formula, Layout L, class V>
+template <class Shape, Layout L, class V>
 class Guard {
   using T = typename V::Element;
-  static constexpr bool state_shows_gradient = absorbs_gradient(Formula::state);
+  static constexpr bool state_shows_gradient = absorbs_gradient(Shape::state);
   /// The one kernel whose state may be floats on their way to a narrower format.
   static constexpr bool is_for_stages = L == general_layout<float>;
 
@@ -38,13 +38,13 @@ class Guard {
 
   /// How state array k will be kept.
   Format kept_format(auto k) const {
-    constexpr StateArray array = Formula::state[k];
+    constexpr StateArray array = Shape::state[k];
     return array.format(is_for_stages ? state_format_ : L.state);
   }
 
   [[gnu::always_inline]] auto storable(V g, V p, const State<V>& s, V average) const {
     auto fits = is_finite(g) & (abs(p) <= V(param_limit_));
-    for_state<Formula>(
+    for_state<Shape>(
         [&](auto k) { fits = fits & (abs(s[k]) <= V(largest_in<T>(kept_format(k)))); });
     return L.average != Has::no ? fits & is_finite(average) : fits;
   }
@@ -54,9 +54,9 @@ class Guard {
   [[gnu::always_inline]] bool surely_storable(V g, V p, const State<V>& s, V average) const {
     // Adding -0 compiles to nothing.
     V sum = state_shows_gradient ? V(T(-0.0)) : g;
-    for_state<Formula>([&](auto k) {
+    for_state<Shape>([&](auto k) {
       // Four times a value that is too large for a narrow format overflows, whatever is added.
-      constexpr Format narrowest = Formula::state[k].format(is_for_stages ? Format::q8 : L.state);
+      constexpr Format narrowest = Shape::state[k].format(is_for_stages ? Format::q8 : L.state);
       sum = narrowest == FormatOf<T>::value ? sum + s[k] : fma(s[k], V(4), sum);
     });
     if (L.average != Has::no) sum = sum + average;

@@ -9,7 +9,7 @@
 namespace schuss::detail {
 namespace {
 
-template <class Formula, Layout L>
+template <class Shape, Layout L>
 class Prefetcher {
   static constexpr Format working = working_format(L.params);
   static constexpr bool is_wide = L.params == working && L.grads == working && L.state == working;
@@ -25,8 +25,8 @@ class Prefetcher {
     if constexpr (L.master) twin_ = {source.master, master_format(L.params), shift};
     if constexpr (L.copy != Format::f32) twin_ = {source.copy, L.copy, shift};
     if constexpr (L.average != Has::no) average_ = {source.average, working, shift};
-    for_state<Formula>([&](auto k) {
-      state_[k] = {source.state[k], state_format<Formula, L, k>, shift};
+    for_state<Shape>([&](auto k) {
+      state_[k] = {source.state[k], state_format<Shape, L, k>, shift};
     });
   }
 
@@ -38,8 +38,8 @@ class Prefetcher {
 
   [[gnu::always_inline]] void ask_for_state(std::size_t i) const {
     // A block's scale adds a byte for each 32 elements.
-    for_state<Formula>([&](auto k) {
-      state_[k].prefetch(state_format<Formula, L, k> == Format::q8 ? i + i / 32 : i);
+    for_state<Shape>([&](auto k) {
+      state_[k].prefetch(state_format<Shape, L, k> == Format::q8 ? i + i / 32 : i);
     });
   }
 

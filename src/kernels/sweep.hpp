@@ -25,6 +25,7 @@ namespace {
 template <class Formula, Layout L, class V>
 class Sweep {
   using T = typename V::Element;
+  using Shape = ShapeOf<Formula>;
   using Coefficients = typename Formula::template Coefficients<V>;
   static constexpr std::size_t coefficient_count =
       sizeof(typename Formula::template Coefficients<char>);
@@ -97,7 +98,7 @@ class Sweep {
         conditions_(recipe.conditions),
         zero_grad_(recipe.zero_grad),
         guard_(operands) {
-    prefetcher_.aim(operands, Prefetcher<Formula, L>::distance);
+    prefetcher_.aim(operands, Prefetcher<Shape, L>::distance);
   }
 
   template <std::size_t... Index>
@@ -132,7 +133,7 @@ class Sweep {
 
   void step_range(std::size_t begin, std::size_t end, const Operands& next) {
     // From `turn` on, prefetching has reached the end and goes on in the next tensor.
-    const std::size_t turn = end - smaller(Prefetcher<Formula, L>::distance, end - begin);
+    const std::size_t turn = end - smaller(Prefetcher<Shape, L>::distance, end - begin);
     std::size_t stop = turn;
     std::size_t i = begin;
     do {
@@ -337,9 +338,9 @@ class Sweep {
   const T average_limit_;
   const T bounds_[2];
   const bool conditions_, zero_grad_;
-  const Guard<Formula, L, V> guard_;
+  const Guard<Shape, L, V> guard_;
   Noise<V> noise_[params_stream + 1]{{}, {}, {}, {}};
-  Prefetcher<Formula, L> prefetcher_;
+  Prefetcher<Shape, L> prefetcher_;
   std::conditional_t<tiles_q8, Q8Tile<V>, Q8Stream<V>> q8_[max_state_arrays];
   std::size_t held_back_ = 0;
 };
