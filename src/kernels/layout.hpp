@@ -43,15 +43,22 @@ template <class Formula, Layout L, std::size_t K>
 constexpr Format state_format = Formula::state[K].format(L.state);
 
 [[gnu::always_inline]] inline Layout layout_of(const Operands& operands) {
-  const bool bound_arrays =
-      operands.bound_arrays[0] != nullptr || operands.bound_arrays[1] != nullptr;
-  return {operands.param_format,
-          operands.master != nullptr,
-          operands.grad_format,
-          operands.state_format,
-          operands.copy != nullptr ? operands.copy_format : Format::f32,
-          operands.bounded ? (bound_arrays ? Has::maybe : Has::yes) : Has::no,
-          operands.average != nullptr ? Has::yes : Has::no};
+  const auto& [lower, upper] = operands.bound_arrays;
+  return {
+      operands.param_format,
+      operands.master != nullptr,
+      operands.grad_format,
+      operands.state_format,
+      operands.copy != nullptr ? operands.copy_format : Format::f32,
+      operands.bounded ? (lower == nullptr && upper == nullptr ? Has::yes : Has::maybe) : Has::no,
+      operands.average != nullptr ? Has::yes : Has::no};
+}
+
+/// layout_of(operands) == Layout{}, in a third of the instructions. Floats have no master.
+[[gnu::always_inline]] inline bool is_plain(const Operands& operands) {
+  return operands.param_format == Format::f32 && operands.grad_format == Format::f32 &&
+         operands.state_format == Format::f32 && !operands.bounded && operands.copy == nullptr &&
+         operands.average == nullptr;
 }
 
 /// Every array in the format of the arithmetic. Only these have loops for the elements left over.
@@ -61,9 +68,9 @@ constexpr Layout general_layout{.params = FormatOf<T>::value,
                                 .bounds = Has::maybe,
                                 .average = Has::maybe};
 
-[[gnu::always_inline]] inline bool is_general(Layout layout) {
-  layout.bounds = layout.average = Has::maybe;
-  return layout == general_layout<float> || layout == general_layout<double>;
+[[gnu::always_inline]] inline bool is_general(const Layout& layout) {
+  return !is_16_bit(layout.params) && layout.grads == layout.params &&
+         layout.state == layout.params && layout.copy == Format::f32;
 }
 
 /// The common mixes, the most common first. Each adds 2% to the library and its build time.

@@ -116,12 +116,25 @@ void run_pass(Pass& pass, const Operands& operands, std::size_t begin, std::size
   if (begin != end) run_staged(pass, operands, begin, end, next);
 }
 
-[[gnu::flatten]] inline std::size_t update_range(const Operands& operands, const Recipe& recipe,
-                                                 std::size_t begin, std::size_t end,
-                                                 const Operands& next) {
+[[gnu::flatten, gnu::noinline]] inline std::size_t update_any(const Operands& operands,
+                                                              const Recipe& recipe,
+                                                              std::size_t begin, std::size_t end,
+                                                              const Operands& next) {
   UpdatePass pass{recipe};
   run_pass(pass, operands, begin, end, next);
   return pass.held_back;
+}
+
+/// The pipeline drains while a kernel is looked up, so the most common case takes a short cut.
+[[gnu::flatten]] inline std::size_t update_range(const Operands& operands, const Recipe& recipe,
+                                                 std::size_t begin, std::size_t end,
+                                                 const Operands& next) {
+  static_assert(fused_layouts[0] == Layout{});
+  constexpr std::size_t width = Vector<float>::width;
+  if (width > 1 && is_plain(operands) && !recipe.prescales && begin != end &&
+      (end - begin) % width == 0)
+    return formula_kernels(recipe).update.fused[0](operands, recipe, begin, end, next);
+  return update_any(operands, recipe, begin, end, next);
 }
 
 [[gnu::flatten]] inline SumsOfSquares measure_range(const Operands& operands, const Recipe& recipe,
