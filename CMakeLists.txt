@@ -1,8 +1,19 @@
-cmake_minimum_required(VERSION 3.25)
+cmake_minimum_required(VERSION 4.4)
 file(STRINGS include/schuss/version.h version REGEX "^#define SCHUSS_VERSION_")
 list(TRANSFORM version REPLACE ".* " "")
 list(JOIN version . version)
 project(schuss VERSION ${version} DESCRIPTION "Gradient-descent optimizers for CPUs" LANGUAGES CXX)
+
+# Cross compilers trail the native ones by a release.
+set(oldest_GNU 16)
+set(oldest_Clang 22)
+if(CMAKE_CROSSCOMPILING)
+  set(oldest_GNU 15)
+endif()
+if(CMAKE_CXX_COMPILER_VERSION VERSION_LESS "${oldest_${CMAKE_CXX_COMPILER_ID}}")
+  message(FATAL_ERROR "schuss needs GCC ${oldest_GNU} or Clang ${oldest_Clang}; "
+                      "${CMAKE_CXX_COMPILER} is version ${CMAKE_CXX_COMPILER_VERSION}")
+endif()
 
 option(SCHUSS_SHARED "Build a shared library in place of the static one" OFF)
 option(SCHUSS_OPENMP "Use OpenMP; without it, threads come only from a host's pool" ON)

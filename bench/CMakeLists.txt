@@ -18,7 +18,7 @@ if(SCHUSS_ENSMALLEN_PREFIX)
   target_include_directories(schuss_ensmallen SYSTEM PRIVATE ${SCHUSS_ENSMALLEN_PREFIX}/include)
   target_compile_definitions(schuss_ensmallen PRIVATE ARMA_NO_DEBUG ARMA_DONT_USE_WRAPPER
                              ENS_DISABLE_TYPE_CHECKS)
-  target_compile_options(schuss_ensmallen PRIVATE -std=c++17 -march=native -fno-math-errno)
+  target_compile_options(schuss_ensmallen PRIVATE -march=native -fno-math-errno)
   target_link_libraries(schuss_ensmallen PRIVATE ${SCHUSS_ENSMALLEN_PREFIX}/lib/libopenblas.so.0)
 endif()
 

@@ -6,10 +6,9 @@
 
 #include <cstdio>
 #include <filesystem>
+#include <format>
 #include <functional>
-#include <iomanip>
-#include <iostream>
-#include <sstream>
+#include <print>
 
 #include "../examples/ggml_host.hpp"
 #include "runtime/storage.hpp"
@@ -22,9 +21,7 @@ using Work = std::function<void()>;
 
 std::string in_words(double seconds) {
   const bool small = seconds < 1e-3;
-  std::ostringstream text;
-  text << std::setprecision(4) << seconds * (small ? 1e6 : 1e3) << (small ? " µs" : " ms");
-  return text.str();
+  return std::format("{:.4g} {}", seconds * (small ? 1e6 : 1e3), small ? "µs" : "ms");
 }
 
 /// Runs the two in turn, and prints their median times and the median of the pairs' ratios.
@@ -39,9 +36,8 @@ void race(const std::string& label, std::int64_t repeats, int rounds, const Work
     other_times.push_back(others);
     ratios.push_back(others / own);
   }
-  std::printf("| %s | %s | %s | %.2fx |\n", label.c_str(),
-              in_words(bench::median(our_times)).c_str(),
-              in_words(bench::median(other_times)).c_str(), bench::median(ratios));
+  std::println("| {} | {} | {} | {:.2f}x |", label, in_words(bench::median(our_times)),
+               in_words(bench::median(other_times)), bench::median(ratios));
 }
 
 /// Calls transfer(file, data, size) until all of `bytes` has gone through. With `in_place`, every
@@ -116,9 +112,7 @@ void c_calls(std::size_t size) {
   arrays.state[1] = array(v);
   race(
       "`update`" + what, repeats, 101, [&] { schuss_update(rule, 9, &arrays, nullptr, nullptr); },
-      [&] {
-        schuss::update(schuss::Adam{}, 9, {p, g, {m, v}});
-      });
+      [&] { schuss::update(schuss::Adam{}, 9, {p, g, {m, v}}); });
   schuss_optimizer_destroy(handle);
   schuss_rule_destroy(rule);
 }
@@ -144,13 +138,13 @@ void against_ggml(std::int64_t columns, std::int64_t rows) {
 
 int main(int argc, char** argv) try {
   const std::filesystem::path folder = argc > 1 ? argv[1] : ".";
-  std::printf("| work | schuss | the other | as fast |\n| --- | --- | --- | --- |\n");
+  std::println("| work | schuss | the other | as fast |\n| --- | --- | --- | --- |");
   checkpoints(folder, 64 << 20, 1);
   checkpoints(folder, 100003, 300);
   checkpoints(folder, 1024, 1000);
   for (const std::size_t size : {16U, 1024U}) c_calls(size);
   for (const std::int64_t rows : {32, 1024, 65536}) against_ggml(1024, rows);
 } catch (const std::exception& error) {
-  std::cerr << error.what() << '\n';
+  std::println(stderr, "{}", error.what());
   return EXIT_FAILURE;
 }

@@ -1,7 +1,7 @@
 // Softmax regression on Fashion-MNIST under mpirun, where each rank trains on its own share of the
 // images. It must reach the accuracy of one process on them all.
 #include <cmath>
-#include <iostream>
+#include <print>
 #include <schuss/mpi.hpp>
 
 #include "fashion_mnist.hpp"
@@ -29,8 +29,8 @@ bool train(std::size_t rank, std::size_t ranks) {
   schuss::minimize(schuss::Softmax(all.x, pixels, all.labels, classes), theta, schuss::Adam{},
                    options);
   const double alone = fashion_mnist::accuracy(own.classify(theta, test.x), test);
-  std::cout << "test accuracy: " << together << "% on " << ranks << " ranks, " << alone
-            << "% in one process\n";
+  std::println("test accuracy: {:.2f}% on {} ranks, {:.2f}% in one process", together, ranks,
+               alone);
   return std::abs(together - alone) <= 0.1;
 }
 
@@ -45,6 +45,6 @@ int main(int argc, char** argv) try {
   MPI_Finalize();
   return equal ? EXIT_SUCCESS : EXIT_FAILURE;
 } catch (const std::exception& error) {
-  std::cerr << error.what() << '\n';
+  std::println(stderr, "{}", error.what());
   return MPI_Abort(MPI_COMM_WORLD, EXIT_FAILURE);
 }

@@ -10,6 +10,7 @@
 #include <cstdio>
 #include <map>
 #include <numeric>
+#include <print>
 #include <random>
 #include <schuss/schuss.hpp>
 
@@ -36,9 +37,9 @@ const std::map<std::string, std::string, std::less<>> tuned{{"SGD", "lr=0.1"},
 /// Fits `model` with each rule, and prints `score` of the result. False if a run stopped early.
 bool train(const std::vector<std::string>& rules, const schuss::LinearModel& model,
            const char* score_name, const auto& score) {
-  std::printf(": %d epochs, batch 128, target %s\n\n", epochs,
-              std::string(schuss::active_target()).c_str());
-  std::printf("%-28s %8s %10s %18s %12s\n", "rule", "threads", "loss", score_name, "samples/s");
+  std::println(": {} epochs, batch 128, target {}\n", epochs, schuss::active_target());
+  std::println("{:28} {:>8} {:>10} {:>18} {:>12}", "rule", "threads", "loss", score_name,
+               "samples/s");
   bool finished = true;
   for (const std::string& name : rules) {
     const std::string rule = tuned.contains(name) ? name + " " + tuned.at(name) : name;
@@ -50,11 +51,10 @@ bool train(const std::vector<std::string>& rules, const schuss::LinearModel& mod
     const std::chrono::duration<double> seconds = std::chrono::steady_clock::now() - start;
     // On a terminal, the result takes the progress bar's line.
     if (isatty(STDERR_FILENO) != 0 && report.steps != 0) std::fputs("\033[A\033[K", stderr);
-    std::printf("%-28s %8lld %10.4g %18.2f %12.0f\n", rule.c_str(),
-                static_cast<long long>(report.threads), report.loss, score(theta),
-                static_cast<double>(report.samples) / seconds.count());
+    std::println("{:28} {:8} {:10.4g} {:18.2f} {:12.0f}", rule, report.threads, report.loss,
+                 score(theta), static_cast<double>(report.samples) / seconds.count());
     if (report.reason != schuss::StopReason::epochs) {
-      std::printf("  stopped: %s\n", std::string(to_string(report.reason)).c_str());
+      std::println("  stopped: {}", to_string(report.reason));
       finished = false;
     }
     std::fflush(stdout);
@@ -63,7 +63,7 @@ bool train(const std::vector<std::string>& rules, const schuss::LinearModel& mod
 }
 
 bool classify_clothes(const std::vector<std::string>& rules, const fashion_mnist::DataSet& data) {
-  std::printf("Softmax regression on Fashion-MNIST");
+  std::print("Softmax regression on Fashion-MNIST");
   const schuss::Softmax model(data.train.x, fashion_mnist::pixels, data.train.labels,
                               fashion_mnist::classes);
   return train(rules, model, "test accuracy %", [&](const std::vector<float>& theta) {
@@ -72,8 +72,8 @@ bool classify_clothes(const std::vector<std::string>& rules, const fashion_mnist
 }
 
 bool identify_system(const std::vector<std::string>& rules) {
-  std::printf("Fashion-MNIST is not in %s.\nIdentifying a generated linear system instead",
-              fashion_mnist::folder().c_str());
+  std::print("Fashion-MNIST is not in {}.\nIdentifying a generated linear system instead",
+             fashion_mnist::folder().c_str());
   constexpr std::size_t inputs = 64;
   std::vector<float> answer(inputs), y(20000), x(y.size() * inputs);
   std::mt19937 engine(1);
@@ -101,6 +101,6 @@ int main(int argc, char** argv) try {
   const bool finished = data ? classify_clothes(rules, *data) : identify_system(rules);
   return finished ? EXIT_SUCCESS : EXIT_FAILURE;
 } catch (const std::exception& error) {
-  std::fprintf(stderr, "demo: %s\n", error.what());
+  std::println(stderr, "demo: {}", error.what());
   return EXIT_FAILURE;
 }

@@ -1,9 +1,9 @@
 // Factorises a ratings matrix into two embedding tables. A step touches only its batch's rows.
 #include <algorithm>
 #include <cmath>
-#include <cstdio>
 #include <cstdlib>
 #include <numeric>
+#include <print>
 #include <random>
 #include <schuss/schuss.hpp>
 
@@ -76,6 +76,6 @@ int main() {
   for (const auto& [user, item, value] : held_out)
     squares += std::pow(model.rating(user, item) - value, 2);
   const double error = std::sqrt(squares / static_cast<double>(held_out.size()));
-  std::printf("held-out error %.3f, of which noise %.3f\n", error, noise);
+  std::println("held-out error {:.3f}, of which noise {:.3f}", error, noise);
   return error < 1.2 * noise ? EXIT_SUCCESS : EXIT_FAILURE;
 }

@@ -4,7 +4,7 @@
 
 #include <cstdio>
 #include <cstdlib>
-#include <iostream>
+#include <print>
 
 using namespace example;
 
@@ -73,14 +73,14 @@ int main() try {
   const std::vector<float> expected = twin.train(reference);
 
   bool agree = true;
-  std::printf("step     schuss       ggml\n");
+  std::println("step     schuss       ggml");
   for (std::size_t step = 0; step < steps; ++step) {
     agree = agree && std::abs(losses[step] / expected[step] - 1) < 1e-3F;
     if (step % 40 == 39 || step == 0)
-      std::printf("%4zu %10.6f %10.6f\n", step + 1, losses[step], expected[step]);
+      std::println("{:4} {:10.6f} {:10.6f}", step + 1, losses[step], expected[step]);
   }
   return agree && losses.back() < losses.front() / 50 ? EXIT_SUCCESS : EXIT_FAILURE;
 } catch (const std::exception& error) {
-  std::cerr << error.what() << '\n';
+  std::println(stderr, "{}", error.what());
   return EXIT_FAILURE;
 }

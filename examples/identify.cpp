@@ -3,6 +3,7 @@
 #include <cmath>
 #include <cstdio>
 #include <cstdlib>
+#include <print>
 #include <random>
 #include <schuss/schuss.hpp>
 
@@ -65,11 +66,11 @@ int main() {
                         .max_steps = 1500,
                         .progress = stderr});
 
-  std::printf("gradient error %.1e, loss %.3f\n", check.error, report.loss);
+  std::println("gradient error {:.1e}, loss {:.3f}", check.error, report.loss);
   bool found = check.error < 1e-6;
   for (std::size_t i = 0; i < theta.size(); ++i) {
-    std::printf("%-10s %.3f, truly %.3f\n", std::array{"stiffness", "damping", "gain"}.at(i),
-                theta.at(i), truth.at(i));
+    std::println("{:10} {:.3f}, truly {:.3f}", std::array{"stiffness", "damping", "gain"}.at(i),
+                 theta.at(i), truth.at(i));
     found = found && std::abs(theta.at(i) / truth.at(i) - 1) < 0.03;
   }
   return found ? EXIT_SUCCESS : EXIT_FAILURE;

@@ -3,7 +3,7 @@
 #include <armadillo>
 #include <cstdio>
 #include <cstdlib>
-#include <iostream>
+#include <print>
 #include <schuss/schuss.hpp>
 #include <span>
 
@@ -29,9 +29,9 @@ int main() try {
 
   const double eigen_error = (eigen - eigen_goal).cwiseAbs().maxCoeff();
   const double arma_error = arma::abs(arma - arma_goal).max();
-  std::printf("largest error: Eigen %.1e, Armadillo %.1e\n", eigen_error, arma_error);
+  std::println("largest error: Eigen {:.1e}, Armadillo {:.1e}", eigen_error, arma_error);
   return eigen_error < 1e-4 && arma_error < 1e-4 ? EXIT_SUCCESS : EXIT_FAILURE;
 } catch (const std::exception& error) {
-  std::cerr << error.what() << '\n';
+  std::println(stderr, "{}", error.what());
   return EXIT_FAILURE;
 }

@@ -7,6 +7,7 @@
 #include <array>
 #include <cstdio>
 #include <numeric>
+#include <print>
 #include <random>
 #include <schuss/schuss.hpp>
 #include <span>
@@ -132,12 +133,11 @@ int main(int argc, char** argv) try {
                                       {"fp16 with master", train<schuss::fp16>},
                                       {"bf16, stochastic", train<schuss::bf16>, stochastic},
                                       {"fp16, stochastic", train<schuss::fp16>, stochastic}}};
-  std::printf(
-      "| weights and gradients | `f32` state | `bf16` state | `q8` state |\n| --- | --- | --- | "
-      "--- |\n");
+  std::println("| weights and gradients | `f32` state | `bf16` state | `q8` state |");
+  std::println("| --- | --- | --- | --- |");
   std::vector<double> means;
   for (const Weights& kind : kinds) {
-    std::printf("| %s |", kind.name);
+    std::print("| {} |", kind.name);
     for (const auto state :
          {schuss::StateFormat::f32, schuss::StateFormat::bf16, schuss::StateFormat::q8}) {
       double total = 0;
@@ -145,13 +145,13 @@ int main(int argc, char** argv) try {
       for (int seed = 0; seed < seeds; ++seed)
         total += kind.run(*data, {.state = state, .rounding = kind.rounding}, seed, epochs);
       means.push_back(total / seeds);
-      std::printf(" %.2f%% |", means.back());
+      std::print(" {:.2f}% |", means.back());
       std::fflush(stdout);
     }
-    std::printf("\n");
+    std::println();
   }
   return std::ranges::min(means) >= means[0] - 0.3 ? EXIT_SUCCESS : EXIT_FAILURE;
 } catch (const std::exception& error) {
-  std::fprintf(stderr, "network: %s\n", error.what());
+  std::println(stderr, "network: {}", error.what());
   return EXIT_FAILURE;
 }

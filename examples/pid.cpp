@@ -1,8 +1,8 @@
 // Tunes one PID controller, within bounds, for 256 carts of different mass, friction and load, and
 // checks the result against a search of the whole box.
 #include <algorithm>
-#include <cstdio>
 #include <cstdlib>
+#include <print>
 #include <random>
 #include <schuss/schuss.hpp>
 
@@ -62,7 +62,7 @@ int main() {
   for (int i = 0; i < 11 * 11 * 11; ++i)
     searched = std::min(searched, mean_cost(i % 11, i / 11 % 11, i / 11 / 11 % 11));
   const double tuned = mean_cost(gains[0], gains[1], gains[2]);
-  std::printf("kp %.2f, ki %.2f, kd %.2f cost %.4f; the best of a grid costs %.4f\n", gains[0],
-              gains[1], gains[2], tuned, searched);
+  std::println("kp {:.2f}, ki {:.2f}, kd {:.2f} cost {:.4f}; the best of a grid costs {:.4f}",
+               gains[0], gains[1], gains[2], tuned, searched);
   return tuned <= searched && std::ranges::max(gains) <= 10 ? EXIT_SUCCESS : EXIT_FAILURE;
 }

@@ -1,8 +1,8 @@
 // Five rules in a narrow valley. Prints their paths as CSV, for plot_valley.py.
 #include <algorithm>
 #include <array>
-#include <cstdio>
 #include <cstdlib>
+#include <print>
 #include <schuss/schuss.hpp>
 
 namespace {
@@ -30,7 +30,7 @@ int main() {
     for (int step = 0; step <= 60; ++step) {
       const auto [x, y] = at;
       loss = trainer.step(valley, 1).loss;
-      std::printf("%s,%g,%g,%g\n", std::string(schuss::rule_name(rule)).c_str(), x, y, loss);
+      std::println("{},{:g},{:g},{:g}", schuss::rule_name(rule), x, y, loss);
     }
     final_losses.push_back(loss);
   }

@@ -56,7 +56,7 @@ void* operator new(std::size_t size, std::align_val_t alignment) {
   if (void* memory = allocate(size, static_cast<std::size_t>(alignment))) return memory;
   throw std::bad_alloc();
 }
-void* operator new(std::size_t size) { return operator new (size, std::align_val_t{16}); }
+void* operator new(std::size_t size) { return operator new(size, std::align_val_t{16}); }
 void* operator new(std::size_t size, const std::nothrow_t&) noexcept { return allocate(size, 16); }
 void operator delete(void* memory) noexcept { std::free(memory); }
 void operator delete(void* memory, std::size_t) noexcept { std::free(memory); }

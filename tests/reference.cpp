@@ -70,7 +70,7 @@ void apply(const Nesterov& o, Element e, const Whole& w) {
 }
 
 template <class Options>
-requires std::is_same_v<Options, Adagrad> || std::is_same_v<Options, RowWiseAdagrad>
+  requires std::is_same_v<Options, Adagrad> || std::is_same_v<Options, RowWiseAdagrad>
 void apply(const Options& o, Element e, const Whole&) {
   e.a += e.g * e.g;
   e.p -= o.lr / (1 + (e.t - 1) * o.lr_decay) * e.g / root(o.initial_accumulator + e.a, o);
@@ -90,7 +90,7 @@ void apply(const Adadelta& o, Element e, const Whole&) {
 }
 
 template <class Options>
-requires std::is_same_v<Options, Adam> || std::is_same_v<Options, AdamW>
+  requires std::is_same_v<Options, Adam> || std::is_same_v<Options, AdamW>
 void apply(const Options& o, Element e, const Whole&) {
   const double v = second_moment(o, e);
   e.c = std::max(e.c, e.b);

@@ -186,17 +186,15 @@ void bind_optimizer(nb::module_& module) {
           "save",
           [](Self& self, const Path& path, bool params, const LossScaler* scaler,
              std::string_view note) {
-            self.at_length([&](Optimizer& optimizer) {
-              optimizer.save(path, {params, scaler, note});
-            });
+            self.at_length(
+                [&](Optimizer& optimizer) { optimizer.save(path, {params, scaler, note}); });
           },
           "path"_a, nb::kw_only(), "params"_a = true, "scaler"_a = nb::none(), "note"_a = "")
       .def(
           "load",
           [](Self& self, const Path& path, bool params, LossScaler* scaler) {
-            return self.at_length([&](Optimizer& optimizer) {
-              return optimizer.load(path, {params, scaler});
-            });
+            return self.at_length(
+                [&](Optimizer& optimizer) { return optimizer.load(path, {params, scaler}); });
           },
           "path"_a, nb::kw_only(), "params"_a = true, "scaler"_a = nb::none(),
           "Returns the note that was saved.");

@@ -29,7 +29,7 @@ auto uninterrupted(auto call) {
 }
 
 void check_name(const fs::path& path) {
-  if (!path.has_filename() || path.native().find('\0') != std::string::npos)
+  if (!path.has_filename() || path.native().contains('\0'))
     fail("the path is \"", path.c_str(), "\"; it must name a file");
 }
 
@@ -60,7 +60,7 @@ InputFile::InputFile(const fs::path& path) : path_(path) {
   check_name(path);
   // Without O_NONBLOCK, a pipe would hang here before it could be refused.
   file_.reset(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
-  struct stat status {};
+  struct stat status{};
   if (file_.get() < 0 || fstat(file_.get(), &status) != 0) fail_to("read", path_, errno);
   check_regular(path, status);
   size_ = static_cast<std::uint64_t>(status.st_size);
@@ -80,7 +80,7 @@ AtomicFile::AtomicFile(const fs::path& path) {
   check_name(path);
   path_ = behind_links(path);
   partial_ = path_.native() + ".partial";
-  struct stat old {};
+  struct stat old{};
   const bool replaces = stat(path_.c_str(), &old) == 0;
   if (replaces) check_regular(path, old);
   open_partial();
@@ -90,8 +90,8 @@ AtomicFile::AtomicFile(const fs::path& path) {
 
 void AtomicFile::open_partial() {
   // While this waited for the lock, the file may have been renamed to the good checkpoint.
-  struct stat locked {};
-  struct stat named {};
+  struct stat locked{};
+  struct stat named{};
   do {
     file_.reset(
         open(partial_.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK, 0666));

@@ -100,8 +100,8 @@ class Record {
   static constexpr T top = std::numeric_limits<T>::has_infinity ? std::numeric_limits<T>::infinity()
                                                                 : std::numeric_limits<T>::max();
   template <class T>
-  static constexpr T bottom = std::numeric_limits<T>::has_infinity ? -top<T>
-                                                                   : std::numeric_limits<T>::min();
+  static constexpr T bottom =
+      std::numeric_limits<T>::has_infinity ? -top<T> : std::numeric_limits<T>::min();
 
   Record(Header& header, bool loading) : header_(header), loading_(loading) {}
 

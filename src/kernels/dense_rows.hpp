@@ -60,8 +60,7 @@ template <std::size_t Most, class Body>
             ? body(std::integral_constant<std::size_t, Less + 1>{}, first, pass, passes)
             : void()),
        ...);
-    }
-    (std::make_index_sequence<Most>{});
+    }(std::make_index_sequence<Most>{});
     first += count;
   }
 }

@@ -25,9 +25,8 @@ class Prefetcher {
     if constexpr (L.master) twin_ = {source.master, master_format(L.params), shift};
     if constexpr (L.copy != Format::f32) twin_ = {source.copy, L.copy, shift};
     if constexpr (L.average != Has::no) average_ = {source.average, working, shift};
-    for_state<Shape>([&](auto k) {
-      state_[k] = {source.state[k], state_format<Shape, L, k>, shift};
-    });
+    for_state<Shape>(
+        [&](auto k) { state_[k] = {source.state[k], state_format<Shape, L, k>, shift}; });
   }
 
   [[gnu::always_inline]] void ask_for_weights(std::size_t i) const {

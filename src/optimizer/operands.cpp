@@ -12,7 +12,7 @@ namespace schuss::detail {
 namespace {
 
 /// More than any machine holds, and small enough that no count of bytes overflows.
-constexpr std::size_t max_elements = std::size_t{1} << 48;
+constexpr std::size_t max_elements = 1UZ << 48;
 
 void check_address(const char* name, const ArrayView& array) {
   if (array.size() > max_elements) fail(name, " has ", array.size(), " elements; the most is 2^48");

@@ -56,8 +56,7 @@ class Plan {
 
   Plan() = default;
   /// Borrows room for every entry and every chunk, so that planning allocates nothing.
-  Plan(Entry* entries, Partial* partials)
-      : entries_(entries, std::size_t{0}), partials_(partials) {}
+  Plan(Entry* entries, Partial* partials) : entries_(entries, 0UZ), partials_(partials) {}
 
   void append(std::size_t tensor, std::size_t group, std::size_t size, std::size_t chunks,
               bool by_rows) {
@@ -86,7 +85,7 @@ class Plan {
     const std::size_t from = part == 0 ? 0 : share_begin(length_, part, parts);
     const std::size_t to = part + 1 == parts ? length_ : share_begin(length_, part + 1, parts);
     const auto cut = [granule](const Entry& entry, std::size_t at) {
-      if (at <= entry.start) return std::size_t{0};
+      if (at <= entry.start) return 0UZ;
       if (at >= entry.start + entry.size) return entry.size;
       return std::min(entry.size, (at - entry.start + granule / 2) & ~(granule - 1));
     };

@@ -77,7 +77,7 @@ void RowStep::find_distinct_rows() {
   // Open addressing, at most an eighth full.
   const Indices given = *indices;
   const int bits = static_cast<int>(std::bit_width(given.size())) + 3;
-  slot_table_.assign(std::size_t{1} << bits, none);
+  slot_table_.assign(1UZ << bits, none);
   rows_.resize(given.size());
   slots_.resize(given.size());
   std::uint32_t count = 0;

@@ -29,7 +29,7 @@ std::size_t count_nonfinite(const Operands& operands, std::size_t begin, std::si
   return count;
 }
 
-double total_of(const Plan& plan, double Partial::*sum) {
+double total_of(const Plan& plan, double Partial::* sum) {
   double total = 0;
   for (const Partial& partial : plan.partials()) total += partial.*sum;
   return total;

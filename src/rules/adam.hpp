@@ -55,11 +55,9 @@ struct AdamCoefficients {
 template <bool Amsgrad>
 struct AdamFormula {
   // A maximum would collect every upward rounding error of v, and of itself.
-  static constexpr StateLayout state = Amsgrad
-                                           ? StateLayout{{first_moment,
-                                                          {"exp_avg_sq", Storage::at_least_bf16},
-                                                          {"max_exp_avg_sq", Storage::full}}}
-                                           : StateLayout{first_moment, second_moment};
+  static constexpr StateLayout state{
+      first_moment, Amsgrad ? StateArray{"exp_avg_sq", Storage::at_least_bf16} : second_moment,
+      Amsgrad ? StateArray{"max_exp_avg_sq", Storage::full} : StateArray{}};
 
   template <class T>
   using Coefficients = AdamCoefficients<T>;

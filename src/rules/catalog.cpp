@@ -102,9 +102,8 @@ bool can_look_ahead(const Rule& rule) {
 }
 
 bool has_history(const Rule& rule) {
-  return with_definition(rule, []<class D>(D, const auto& o) {
-    return requires { D::steady_history(o, 1); };
-  });
+  return with_definition(
+      rule, []<class D>(D, const auto& o) { return requires { D::steady_history(o, 1); }; });
 }
 
 History next_history(const Rule& rule, std::int64_t step, const History& before) {
@@ -185,8 +184,7 @@ Recipe prepare(const Rule& rule, const Step& step, const Conditioning& condition
 std::vector<Rule> all_rules() {
   return []<std::size_t... Index>(std::index_sequence<Index...>) {
     return std::vector<Rule>{Rule(std::in_place_index<Index>)...};
-  }
-  (std::make_index_sequence<std::variant_size_v<Rule>>{});
+  }(std::make_index_sequence<std::variant_size_v<Rule>>{});
 }
 
 std::string_view rule_name(const Rule& rule) {

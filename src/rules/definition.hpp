@@ -46,14 +46,10 @@ template <class Options>
 struct Definition;
 
 template <class Formula>
-inline constexpr bool looks_ahead = requires {
-  requires Formula::looks_ahead;
-};
+inline constexpr bool looks_ahead = requires { requires Formula::looks_ahead; };
 
 template <class Formula>
-inline constexpr bool direction_reads_state = requires {
-  requires Formula::direction_reads_state;
-};
+inline constexpr bool direction_reads_state = requires { requires Formula::direction_reads_state; };
 
 enum class NormScope : std::uint8_t { none, tensor, all_tensors };
 

@@ -29,7 +29,7 @@ std::optional<int> cpu_quota(const std::string& root) {
   for (std::string id, controllers, path; std::getline(groups, id, ':') &&
                                           std::getline(groups, controllers, ':') &&
                                           std::getline(groups, path);) {
-    const bool v1_cpu = ("," + controllers + ",").find(",cpu,") != std::string::npos;
+    const bool v1_cpu = ("," + controllers + ",").contains(",cpu,");
     if (!v1_cpu && !controllers.empty()) continue;
     const std::string mount = root + (v1_cpu ? "/sys/fs/cgroup/cpu" : "/sys/fs/cgroup");
     // A container may see its own group at the mount's top, under a path from the host.

@@ -4,10 +4,6 @@
 #include <atomic>
 #include <cstdlib>
 
-#if defined(__x86_64__)
-#include <cpuid.h>
-#endif
-
 #include "schuss/runtime.hpp"
 #include "support/check.hpp"
 
@@ -26,10 +22,8 @@ bool always() { return true; }
 // The builtin also checks that the operating system saves the wide registers.
 bool has_avx2() {
   __builtin_cpu_init();
-  // Clang's builtin does not know F16C before version 19.
-  unsigned eax = 0, ebx = 0, ecx = 0, edx = 0;
-  const bool f16c = __get_cpuid(1, &eax, &ebx, &ecx, &edx) != 0 && (ecx & bit_F16C) != 0;
-  return f16c && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+  return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
+         __builtin_cpu_supports("f16c");
 }
 #endif
 

@@ -48,7 +48,7 @@ std::size_t openmp_team_size(int requested, int cpus) {
 }
 
 void run_parallel(std::size_t threads, void (*call)(void*, Team), void* body) {
-#pragma omp parallel num_threads(static_cast <int>(threads))
+#pragma omp parallel num_threads(static_cast<int>(threads))
   {
     const DefaultFloatMode mode;
     call(body, {static_cast<std::size_t>(omp_get_thread_num()),

@@ -1,11 +1,5 @@
 #pragma once
 
-// GCC 12 mistakes the deliberately undefined operands inside its own intrinsics for a fault.
-#if !defined(__clang__)
-#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
-#pragma GCC diagnostic ignored "-Wuninitialized"
-#endif
-
 #include <immintrin.h>
 
 #include <cstdint>

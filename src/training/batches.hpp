@@ -12,7 +12,7 @@ namespace schuss::detail {
 
 /// Far past any data set. It refuses a negative count that has wrapped round, and times the most
 /// shards it does not overflow.
-inline constexpr std::size_t max_samples = std::size_t{1} << 55;
+inline constexpr std::size_t max_samples = 1UZ << 55;
 
 /// The most samples in one call of an objective, so that memory does not grow with the batch.
 inline constexpr std::size_t samples_per_call = 1024;
@@ -41,7 +41,7 @@ class Batches {
     } else if (given_ != nullptr) {
       std::copy_n(given_ + first, samples.size(), samples.begin());
     } else {
-      std::iota(samples.begin(), samples.end(), first);
+      std::ranges::iota(samples, first);
     }
   }
 

@@ -16,7 +16,7 @@ template <class T>
 GradientCheck check_as(ObjectiveRef objective, std::size_t sample_count, std::span<const T> at,
                        double step, std::size_t scratch_size) {
   std::vector<std::size_t> samples(sample_count);
-  std::iota(samples.begin(), samples.end(), 0);
+  std::ranges::iota(samples, 0UZ);
   std::vector<T> theta(at.begin(), at.end());
   std::vector<T> analytic(theta.size());
   std::vector<T> unused(theta.size());

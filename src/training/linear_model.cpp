@@ -41,7 +41,7 @@ void for_all_rows(const LinearProblem& problem, std::size_t count, Visit visit) 
   std::vector<float> scratch(problem.scratch_bytes() / sizeof(float));
   std::array<std::size_t, 1024> indices{};
   for (std::size_t at = 0; at < count; at += indices.size()) {
-    std::iota(indices.begin(), indices.end(), at);
+    std::ranges::iota(indices, at);
     problem.for_blocks(std::span(indices).first(std::min(indices.size(), count - at)), {},
                        [&](SampleBlock& block, const SampleBlock& next, Samples samples) {
                          visit(block, next, samples, scratch.data());

@@ -36,7 +36,7 @@ class Permutation {
     if (size_ <= small_size) return fill_small(first, entries);
     std::array<std::uint64_t, 2 * rounds> keys{};
     for (std::size_t i = 0; i < keys.size(); ++i) keys[i] = random_at(key_, i);
-    std::iota(entries.begin(), entries.end(), first);
+    std::ranges::iota(entries, first);
     // Round by round, so that the work on different entries overlaps.
     for (std::size_t round = 0; round < rounds; ++round) {
       for (std::size_t& entry : entries) entry = mix(entry, keys[2 * round], keys[2 * round + 1]);
@@ -69,7 +69,7 @@ class Permutation {
 
   void fill_small(std::size_t first, std::span<std::size_t> entries) const {
     std::array<std::uint8_t, small_size> order{};
-    std::iota(order.begin(), order.end(), std::uint8_t{0});
+    std::ranges::iota(order, std::uint8_t{0});
     for (std::size_t i = 0; i < first + entries.size(); ++i) {
       std::swap(order[i], order[i + scale_to(random_at(key_, i), size_ - i)]);
     }

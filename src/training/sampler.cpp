@@ -108,7 +108,8 @@ void Sampler::fill(std::int64_t epoch, std::int64_t position, std::size_t first,
     case Order::shuffled:
       return Permutation(sample_count_, key).fill(draw, samples);
     case Order::sequential:
-      return std::iota(samples.begin(), samples.end(), draw);
+      std::ranges::iota(samples, draw);
+      return;
     case Order::with_replacement:
       for (std::size_t& sample : samples) {
         sample = scale_to(random_at(key, 2 * draw), sample_count_);

@@ -31,8 +31,7 @@ std::byte* ShardSums::finished(Tree tree, std::size_t first, std::size_t span) c
   // The thread's buffers hold the largest subtrees that fit in its run, from left to right.
   std::size_t depth = 0;
   for (std::size_t at = run.first; at < first; ++depth) {
-    at += std::min(std::size_t{1} << std::countr_zero(at | tree.shards),
-                   std::bit_floor(run.last - at));
+    at += std::min(1UZ << std::countr_zero(at | tree.shards), std::bit_floor(run.last - at));
   }
   return buffer(rank, depth);
 }
