@@ -78,7 +78,13 @@ inline __m512d flush_subnormal(__m512d a) {
       _mm512_test_epi64_mask(_mm512_castpd_si512(a), _mm512_set1_epi64(double_exponent)), a);
 }
 
-using xsimd::all;
+template <class T>
+bool all(xsimd::batch_bool<T, Arch> mask) {
+  unsigned bits = mask.data;
+  // Tests it in a general register. With kortest, a step in the cache is a tenth slower on Zen 5.
+  asm("" : "+r"(bits));
+  return bits == (1U << mask.size) - 1;
+}
 using xsimd::select;
 inline std::size_t count_true(unsigned mask) {
   return static_cast<std::size_t>(_mm_popcnt_u32(mask));
