@@ -199,6 +199,13 @@ class Sweep {
     });
   }
 
+  /// Doubles have only the general kernel, so there the plain case gets the registers.
+  template <Has Option>
+  [[gnu::always_inline]] static bool has(bool is_set) {
+    if constexpr (Option != Has::maybe) return Option == Has::yes;
+    return std::is_same_v<T, double> ? __builtin_expect(is_set, false) : is_set;
+  }
+
   /// `lane` is the place of element i in its q8 block or tile.
   [[gnu::always_inline]] void step(std::size_t i, std::size_t lane) {
     prefetcher_.ask_for_weights(i);
@@ -212,11 +219,10 @@ class Sweep {
     V p = fma(V(numbers_.growth), old_p, old_p);
     State<V> s = old_s;
     Formula::apply(rule_, p, g, s);
-    if (L.bounds == Has::yes || (L.bounds == Has::maybe && arrays_.bounded)) constrain(i, p, s);
+    if (has<L.bounds>(arrays_.bounded)) constrain(i, p, s);
     if constexpr (requires { Formula::finish(rule_, p, s); }) Formula::finish(rule_, p, s);
 
-    const bool averages =
-        L.average == Has::yes || (L.average == Has::maybe && arrays_.average != nullptr);
+    const bool averages = has<L.average>(arrays_.average != nullptr);
     V old_average(0);
     V average(0);
     if (averages) {

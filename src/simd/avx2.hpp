@@ -83,7 +83,7 @@ inline std::size_t count_bits(int bits) {
 inline std::size_t count_true(__m256 mask) { return count_bits(_mm256_movemask_ps(mask)); }
 inline std::size_t count_true(__m256d mask) { return count_bits(_mm256_movemask_pd(mask)); }
 
-// GCC 12 puts a needless comparison before the intrinsic.
+// GCC rewrites the intrinsic into slower code, by up to a tenth for Rprop.
 inline __m256 select(__m256 mask, __m256 yes, __m256 no) {
   __m256 chosen;
   asm("vblendvps %1, %2, %3, %0" : "=x"(chosen) : "x"(mask), "x"(yes), "x"(no));
