@@ -63,6 +63,9 @@ inline __m512 fma(__m512 a, __m512 b, __m512 c) { return _mm512_fmadd_ps(a, b, c
 inline __m512d fma(__m512d a, __m512d b, __m512d c) { return _mm512_fmadd_pd(a, b, c); }
 inline __m512 sqrt(__m512 a) { return _mm512_sqrt_ps(a); }
 inline __m512d sqrt(__m512d a) { return _mm512_sqrt_pd(a); }
+// GCC splits a maximum of xsimd's abs, which works on integers, into a comparison and a blend.
+inline __m512 abs(__m512 a) { return _mm512_andnot_ps(_mm512_set1_ps(-0.0F), a); }
+inline __m512d abs(__m512d a) { return _mm512_andnot_pd(_mm512_set1_pd(-0.0), a); }
 inline __m512 max(__m512 a, __m512 b) { return _mm512_max_ps(a, b); }
 inline __m512d max(__m512d a, __m512d b) { return _mm512_max_pd(a, b); }
 inline __m512 min(__m512 a, __m512 b) { return _mm512_min_ps(a, b); }

@@ -79,6 +79,7 @@ inline float64x2_t flush_subnormal(float64x2_t a) {
   return vreinterpretq_f64_u64(bits & vtstq_u64(bits, vdupq_n_u64(double_exponent)));
 }
 
+using xsimd::abs;
 using xsimd::all;
 using xsimd::select;
 inline std::size_t count_true(uint32x4_t mask) { return vaddvq_u32(vshrq_n_u32(mask, 31)); }

@@ -95,7 +95,7 @@ struct Vector {
   friend Vector min(Vector a, Vector b) { return native::min(a.lanes(), b.lanes()); }
   friend T largest_lane(Vector a) { return native::largest_lane(a.lanes()); }
 
-  friend Vector abs(Vector a) { return xsimd::abs(a.raw); }
+  friend Vector abs(Vector a) { return native::abs(a.raw); }
   friend Vector sqrt(Vector a) { return native::sqrt(a.lanes()); }
   friend Vector fma(Vector a, Vector b, Vector c) {
     return native::fma(a.lanes(), b.lanes(), c.lanes());
