@@ -35,6 +35,7 @@ if(SCHUSS_MPI AND SCHUSS_SHARED)
   message(FATAL_ERROR "SCHUSS_MPI needs the static library, whose inner layers it uses")
 endif()
 
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 include(GNUInstallDirs)
 include(cmake/Dependencies.cmake)
 include(cmake/Flags.cmake)

@@ -113,7 +113,7 @@ def sparse() -> None:
         row(
             f"`{rule}`",
             f"{result.seconds(rule) * 1e3:.0f}",
-            objective(theta[:-1], theta[-1]),
+            objective(theta[:-1], theta.item(-1)),
             f"{result.speedup('peer', rule):.1f}x",
         )
 

@@ -65,7 +65,7 @@ void backward(const Layers& layers, const Images& images, std::span<const std::s
 
 double accuracy(const Layers& layers, const Images& images) {
   std::vector<std::size_t> all(images.labels.size());
-  std::iota(all.begin(), all.end(), 0);
+  std::ranges::iota(all, 0);
   const Forward pass(layers, images, all);
   const auto is_right = [&](std::size_t sample) {
     Eigen::Index best = 0;

@@ -95,7 +95,7 @@ Doubles solved_directly(const DataSet& data, Link link, const ModelOptions& opti
 
 std::vector<std::size_t> all_samples(std::size_t count) {
   std::vector<std::size_t> samples(count);
-  std::iota(samples.begin(), samples.end(), 0);
+  std::ranges::iota(samples, 0);
   return samples;
 }
 

@@ -40,6 +40,6 @@ extern "C" int LLVMFuzzerTestOneInput(const char* data, std::size_t size) {
     std::memcpy(file.data(), &header, 8);
   }
   file = test::with_checksum(file);
-  (file.find("run/") != std::string::npos ? resume_fit : load_optimizer)(file);
+  (file.contains("run/") ? resume_fit : load_optimizer)(file);
   return 0;
 }

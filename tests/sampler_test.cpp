@@ -23,7 +23,7 @@ Batch whole_epoch(const Sampler& sampler, std::int64_t epoch) {
 
 Batch first_integers(std::size_t count) {
   Batch integers(count);
-  std::iota(integers.begin(), integers.end(), 0);
+  std::ranges::iota(integers, 0);
   return integers;
 }
 

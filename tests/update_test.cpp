@@ -121,7 +121,7 @@ std::optional<Norms> norms_for(const Rule& rule, std::int64_t step, const Arrays
 
 TEST_CASE("body and tail are both updated, at every length") {
   std::vector<std::size_t> sizes(131);
-  std::iota(sizes.begin(), sizes.end(), 0);
+  std::ranges::iota(sizes, 0);
   sizes.push_back(65537);
   on_every_target([&] {
     for_every_mix([&](const Mix& mix) {

@@ -76,7 +76,7 @@ ArrayView RowStep::plan(const Operands& operands, const Rule& rule, std::size_t 
 void RowStep::find_distinct_rows() {
   // Open addressing, at most an eighth full.
   const Indices given = *indices;
-  const int bits = static_cast<int>(std::bit_width(given.size())) + 3;
+  const int bits = std::bit_width(given.size()) + 3;
   slot_table_.assign(1UZ << bits, none);
   rows_.resize(given.size());
   slots_.resize(given.size());

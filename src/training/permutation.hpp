@@ -27,7 +27,7 @@ class Permutation {
  public:
   Permutation(std::size_t size, std::uint64_t key)
       : size_(size),
-        column_bits_(static_cast<int>(std::bit_width(size) / 2)),
+        column_bits_(std::bit_width(size) / 2),
         rows_(((size - 1) >> column_bits_) + 1),
         key_(key) {}
 

@@ -28,11 +28,13 @@ void ProgressBar::update(double seconds, double done, std::int64_t epoch, double
 
 void ProgressBar::draw() const {
   std::fputc('\r', stream_);
+  // NOLINTBEGIN(modernize-use-std-print): it throws, and a closed stream must not end a fit
   if (done_ > 0)
     std::fprintf(stream_, "[%-24.*s] %3.0f%%  ", static_cast<int>(24 * done_),
                  "########################", 100 * done_);
   std::fprintf(stream_, "epoch %lld  loss %.5g  %.1f s\033[K", static_cast<long long>(epoch_),
                loss_, seconds_);
+  // NOLINTEND(modernize-use-std-print)
   std::fflush(stream_);
 }
 

@@ -20,7 +20,7 @@ ShardSums::ShardSums(Format format, std::size_t parameters, std::size_t threads,
       parameters_(parameters),
       stride_(round_up(parameters * item_bytes(format), cache_line)),
       // A run can climb and then descend the tree. Buffers that stay unused are never touched.
-      depth_(std::min<std::size_t>(shards, 2 * std::bit_width(shards))),
+      depth_(std::min(shards, 2 * static_cast<std::size_t>(std::bit_width(shards)))),
       storage_(threads * depth_ * stride_),
       start_(storage_.data()) {}
 
