@@ -14,7 +14,7 @@ using namespace test;
 
 namespace {
 
-void print(const std::string& label, const std::string& bytes) {
+void print_hash(const std::string& label, const std::string& bytes) {
   // libstdc++ hashes alike on every 64-bit little-endian machine.
   std::cout << label << ' ' << std::hash<std::string>()(bytes) << '\n';
 }
@@ -65,7 +65,7 @@ void print_fits(std::int64_t threads) {
                                           .shards = 4});
           bytes += bytes_of(theta) + bytes_of(report.losses);
         }
-        print("fit " + rule, bytes);
+        print_hash("fit " + rule, bytes);
       }
     }
   }
@@ -83,7 +83,7 @@ void print_row_steps(std::int64_t threads) {
     model.optimizer.set_sparse_gradient("w", rows, values);
     model.optimizer.step();
     model.optimizer.step({.max_norm = 1});
-    print("rows", model.bytes());
+    print_hash("rows", model.bytes());
   }
 }
 
@@ -97,9 +97,10 @@ int main(int argc, char** argv) try {
   std::size_t turn = 0;
   for (const std::string& form : rule_forms()) {
     const Rule rule = parse_rule(form + " lr=0.01 weight_decay=0.01");
-    for (const Mix& mix : mixes) print(form + " " + mix.name, exercise(rule, mix, 403, threads));
+    for (const Mix& mix : mixes)
+      print_hash(form + " " + mix.name, exercise(rule, mix, 403, threads));
     // Enough work for several threads, in each mix by turns.
-    print(form + " large", exercise(rule, mixes[turn++ % mixes.size()], 100003, threads));
+    print_hash(form + " large", exercise(rule, mixes[turn++ % mixes.size()], 100003, threads));
 
     std::vector<float> theta(40);
     const Report report = minimize(problem, problem.count, theta, rule,
@@ -108,7 +109,7 @@ int main(int argc, char** argv) try {
                                     .seed = 5,
                                     .order = static_cast<Order>(turn % 4),
                                     .threads = threads});
-    print(form + " minimize", bytes_of(theta) + bytes_of(report.losses));
+    print_hash(form + " minimize", bytes_of(theta) + bytes_of(report.losses));
   }
   print_fits(threads);
   print_row_steps(threads);
